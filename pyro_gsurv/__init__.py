@@ -1,0 +1,1 @@
+"""Bayesian survival models for continuous-time networks."""
