@@ -1,0 +1,8 @@
+"""Event logs: their times, their risk sets, and reading them from files."""
+
+from .grid import find_tick
+from .network import TemporalNetwork
+from .risk import RiskSet
+from .times import TimeAxis
+
+__all__ = ["RiskSet", "TemporalNetwork", "TimeAxis", "find_tick"]
