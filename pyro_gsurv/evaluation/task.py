@@ -1,0 +1,139 @@
+"""The held-out events to predict, placed in the history that predictors may look back on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ..events import TemporalNetwork
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Dyads to score, as node indices of the history, one per element.
+
+    `moment` is the position of the history's first event at the query's time. So a query may see exactly the events
+    at lower positions.
+    """
+
+    source: np.ndarray
+    target: np.ndarray
+    moment: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Queries:
+        return Queries(self.source[rows], self.target[rows], self.moment[rows])
+
+    def then(self, other: Queries) -> Queries:
+        """Return these queries followed by the others."""
+        return Queries(
+            np.r_[self.source, other.source], np.r_[self.target, other.target], np.r_[self.moment, other.moment]
+        )
+
+
+@dataclass(frozen=True)
+class Task:
+    """A history, and the ascending positions in it of the test events, with their counts."""
+
+    history: TemporalNetwork
+    positions: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def of(cls, test: TemporalNetwork, history: TemporalNetwork) -> Task:
+        """Find the test events in `history`, which must hold all of them and the past that they carry."""
+        remedy = "Pass the whole log, from which the test part was split, as history=."
+        for name, network in (("test", test), ("history", history)):
+            if not isinstance(network, TemporalNetwork):
+                raise TypeError(
+                    f"{name} must be a TemporalNetwork, not {type(network).__name__}. "
+                    "Use a part from net.split(), or TemporalNetwork.from_frame."
+                )
+        if not len(test):
+            raise ValueError("The test network has no event in its window. Choose a later or longer part.")
+        history.axis.matches(test.axis)
+        if test.risk.kind != history.risk.kind:
+            raise ValueError(f"The test network is {test.risk.kind}, but the history is {history.risk.kind}. {remedy}")
+
+        node = history.risk.positions(test.risk)
+        source, target = node[test.source], node[test.target]
+        unknown = np.unique(np.r_[test.source[source < 0], test.target[target < 0]])
+        if len(unknown):
+            raise ValueError(
+                f"The history lacks {len(unknown):,} of the test network's nodes, "
+                f"such as {test.risk.labels[unknown].tolist()[0]!r}. {remedy}"
+            )
+        known = pd.MultiIndex.from_arrays([history.time, _dyad(history, history.source, history.target)])
+        positions = known.get_indexer(pd.MultiIndex.from_arrays([test.time, _dyad(history, source, target)]))
+        if (positions < 0).any():
+            first = int(np.argmax(positions < 0))
+            what = "earlier events that the test network carries" if first < test.n_past else "test events"
+            raise ValueError(
+                f"The history lacks some of the {what}, the first at {test.axis.decode(test.time[first])[0]}. "
+                f"Each test event is scored from everything before it. {remedy}"
+            )
+        order = np.argsort(positions[test.n_past :])
+        return cls(history, positions[test.n_past :][order], test.count[test.n_past :][order])
+
+    def events(self, positions: np.ndarray, rng: np.random.Generator) -> Queries:
+        """Return the history's events at these positions as queries."""
+        history = self.history
+        moment = np.searchsorted(history.time, history.time[positions])
+        return Queries(*self.orient(history.source[positions], history.target[positions], rng), moment)
+
+    def orient(self, source: np.ndarray, target: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Let a coin choose the source of each undirected dyad.
+
+        Such a dyad is stored with its lower label first, and labels often go with seniority or activity.
+        """
+        if self.history.directed:
+            return source, target
+        flip = rng.random(len(source)) < 0.5
+        return np.where(flip, target, source), np.where(flip, source, target)
+
+    def dyad(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Number each dyad as ``source * nodes + target``, with the lower index first if undirected."""
+        return _dyad(self.history, source, target)
+
+    def pair(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Number each pair of nodes, whatever the direction."""
+        return np.minimum(source, target).astype(np.int64) * len(self.history.risk) + np.maximum(source, target)
+
+    def at_risk(self, queries: Queries) -> np.ndarray:
+        """Say whether each query's dyad is at risk at its time."""
+        return self.history.risk.contains(queries.source, queries.target, self.history.time[queries.moment])
+
+    def destinations(self, source: int, moment: int) -> np.ndarray:
+        """Mark the nodes that the source of an event could have contacted then.
+
+        This is one row of ``risk.contains``, which is too slow to ask about every node for every event.
+        """
+        risk, time = self.history.risk, self.history.time[moment]
+        if risk.pairs is None:
+            allowed = risk.side == int(risk.bipartite)
+        else:
+            allowed = np.zeros(len(risk), bool)
+            allowed[risk.pairs[self._pairs_from[source] : self._pairs_from[source + 1], 1]] = True
+        allowed[source] &= risk.self_loops
+        if risk.entry is not None:
+            allowed &= risk.entry <= time
+        if risk.exit is not None:
+            allowed &= time <= risk.exit
+        return allowed
+
+    @cached_property
+    def _pairs_from(self) -> np.ndarray:
+        risk = self.history.risk
+        assert risk.pairs is not None
+        return np.searchsorted(risk.pairs[:, 0], np.arange(len(risk) + 1))
+
+
+def _dyad(network: TemporalNetwork, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    if not network.directed:
+        source, target = np.minimum(source, target), np.maximum(source, target)
+    return source.astype(np.int64) * len(network.risk) + target

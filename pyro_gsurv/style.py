@@ -1,0 +1,64 @@
+"""What the package's plots share. Nothing here changes matplotlib's global settings or its backend."""
+
+from __future__ import annotations
+
+import functools
+import io
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+MODEL = COLOURS[0]
+WARNING = COLOURS[1]
+OBSERVED = "#1A1A1A"
+MUTED = "#6B6B6B"
+
+
+def literal(text: object) -> str:
+    """Return `text` so that matplotlib draws it as written, in a title, a label or a legend."""
+    escaped = str(text).replace("$", r"\$")
+    # A legend leaves out labels that start with an underscore.
+    return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def panels(count: int, *, columns: int = 3, size: tuple[float, float] = (3.8, 3.1)) -> tuple[Figure, list[Axes]]:
+    """Make a figure with `count` panels of `size` inches each, in rows of at most `columns`.
+
+    The figure is unknown to pyplot. So it needs no closing, and a notebook shows it once, as a cell's value.
+    """
+    rows = math.ceil(count / columns)
+    columns = math.ceil(count / rows)
+    figure = _figure_class()(figsize=(size[0] * columns, size[1] * rows + 0.3), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, position + 1) for position in range(count)]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize="small")
+    return figure, axes
+
+
+@functools.cache
+def _figure_class() -> type[Figure]:
+    from matplotlib.figure import Figure
+
+    class NotebookFigure(Figure):
+        """IPython learns to draw a plain figure only once pyplot has chosen a backend. This one draws itself."""
+
+        def _repr_png_(self) -> bytes:
+            image = io.BytesIO()
+            self.savefig(image, format="png", dpi=110)
+            return image.getvalue()
+
+    NotebookFigure.__qualname__ = NotebookFigure.__name__
+    return NotebookFigure
+
+
+def __getattr__(name: str) -> type[Figure]:
+    # Lets pickle find the class, which is made late so that importing the package does not import matplotlib.
+    if name == "NotebookFigure":
+        return _figure_class()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
