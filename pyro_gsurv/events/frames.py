@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .cells import as_column, pick, refuse, refuse_missing
-from .parsing import from_elapsed, in_zone, parse_datetimes
+from .parsing import from_elapsed, in_zone, parse_datetimes, parse_numbers
 from .risk import RiskSet, unbounded
 from .times import TimeAxis
 
@@ -30,8 +30,14 @@ class TimeOptions:
             refuse(
                 column, column.notna(), "is not a time. Give numbers or datetimes; .dt.total_seconds() makes numbers."
             )
-        if self.time_format is None and column.dtype.kind not in "iufM":
-            column = _numbers_if_mostly(column)
+        if self.time_format is None and column.dtype.kind not in "iufM" and _spells_numbers(column):
+            text = column.astype(str).str.strip()
+            if self.unit is not None and text.str.len().max() > 17 and text.str.fullmatch(r"\d+\.\d+|\d{1,15}").all():
+                # Seconds written to the nanosecond have more digits than a float, so the fraction is added apart.
+                whole = self.convert(text.str.replace(r"\..*", "", regex=True).astype(np.int64))
+                fraction = text.str.replace(r"^\d+", "0", regex=True).astype(np.float64)
+                return whole + pd.to_timedelta(np.rint(fraction * pd.Timedelta(1, unit=self.unit).value))
+            column = parse_numbers(text)
         if self.time_format is None and column.dtype.kind in "iuf":
             if self.unit is not None:
                 return from_elapsed(column, self.unit, self.origin, self.tz)
@@ -67,15 +73,9 @@ class TimeOptions:
         return length
 
 
-def _numbers_if_mostly(text: pd.Series) -> pd.Series:
+def _spells_numbers(text: pd.Series) -> bool:
     sample = text.iloc[:: max(1, len(text) // 100)].astype(str)
-    if pd.to_numeric(sample, errors="coerce").notna().mean() < 0.5:
-        return text
-    numbers = pd.to_numeric(text, errors="coerce")
-    refuse(
-        text, numbers.isna(), "cannot be read as a time: the other times are numbers. Correct it, or remove the row."
-    )
-    return numbers
+    return bool(pd.to_numeric(sample, errors="coerce").notna().mean() >= 0.5)
 
 
 def read_counts(column: pd.Series) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Datetimes from text, from elapsed numbers and from wall clocks, without guessing."""
+"""Times from text, from elapsed numbers and from wall clocks, without guessing."""
 
 import warnings
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,26 @@ _UNREADABLE = (
     "cannot be read as a time. Correct it, or write all times as numbers or like 2024-01-31 14:56:00+01:00, "
     "or give their layout with time_format=."
 )
+
+
+def parse_numbers(text: pd.Series) -> pd.Series:
+    """Read text as int64 if all of it is whole numbers, and otherwise as float64. Distinct times stay distinct."""
+    refuse(
+        text,
+        ~text.str.fullmatch(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"),
+        "cannot be read as a time: the other times are numbers. Correct it, or remove the row.",
+    )
+    numbers = text.astype(np.float64)
+    if text.str.fullmatch(r"-?[0-9]+").all() and numbers.abs().max() < 2**63:
+        return text.astype(np.int64)
+    distinct = ~text.duplicated().to_numpy()
+    close = text[distinct][numbers[distinct].duplicated(keep=False).to_numpy()]
+    refuse(
+        close,
+        close.astype(np.float64).duplicated().to_numpy() & ~close.map(Decimal).duplicated().to_numpy(),
+        "has too many digits for a float to tell it from another time. Pass unit= to read the times exactly.",
+    )
+    return numbers
 
 
 def parse_datetimes(text: pd.Series, dayfirst: bool | None = None, time_format: str | None = None) -> pd.Series:
@@ -105,7 +126,7 @@ def _year_first(wall: pd.Series, text: pd.Series, dayfirst: bool | None) -> pd.S
     refuse(
         text,
         parts[month].astype(float) > 12,
-        f"is not a date with the {'day' if dayfirst else 'month'} first. Check dayfirst=, and use one order throughout.",
+        f"is not a date with the {'day' if dayfirst else 'month'} first. Check dayfirst=, and keep to one order.",
     )
     # Two-digit years follow strptime: 69 to 99 are in the 1900s.
     century = np.where(year >= 100, "", np.where(year >= 69, "19", "20")).astype(object)
