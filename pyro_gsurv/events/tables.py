@@ -1,6 +1,7 @@
 """From a file to a table of cells, with its header found and its rows numbered by line."""
 
 import csv
+import gzip
 import io
 import lzma
 import re
@@ -32,7 +33,7 @@ def read_text(path: Path, encoding: str) -> str:
             f"{path.name} is not {encoding.removesuffix('-sig')} text ({error}). Name its encoding, such as "
             "encoding='cp1252' or encoding='utf-16'. If it is compressed, Excel or Parquet, give it the usual suffix."
         ) from error
-    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path.name} is damaged or cut short ({error}). Fetch or save it again.") from error
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
