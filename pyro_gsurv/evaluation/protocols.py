@@ -105,6 +105,7 @@ def _dyglib(models: dict[str, Scorer], task: Task, seed: int, kinds: str | Seque
     notes = [
         f"AUC and AP are means over batches of {BATCH} rows, with one negative per row.",
         "EdgeBank learns after each batch. It remembers every dyad, or with a window those of the last 15% of rows.",
+        "Published EdgeBank figures take the best of four memories, which lack the hidden nodes' training rows.",
     ]
     for kind, rng in zip(NEGATIVES, streams, strict=True):
         if kind not in kinds:

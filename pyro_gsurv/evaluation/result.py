@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Curve = tuple[np.ndarray, np.ndarray]
 
+_HEADLINE = {"paper": ("auc", "AUC"), "dyglib": ("auc", "AUC, mean over batches"), "ranking": ("mrr", "MRR")}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
@@ -55,12 +57,11 @@ class Evaluation:
 
     def plot(self) -> Figure:
         """Draw the ROC curves, with a panel per kind of negatives. For ranking, draw the share of events by rank."""
-        figure, panels = style.panels(len(self.curves), size=(4.4, 4.1))
+        metric, label = _HEADLINE[self.protocol]
+        methods = len(self.table) // len(self.curves)
+        figure, panels = style.panels(len(self.curves), size=(4.2, 4.0 + 0.18 * methods))
         for panel, (kind, curves) in zip(panels, self.curves.items(), strict=True):
             table = self.table.loc[kind] if self.protocol == "dyglib" else self.table
-            metric, label = {"paper": ("auc", "AUC"), "dyglib": ("auc", "batch AUC"), "ranking": ("mrr", "MRR")}[
-                self.protocol
-            ]
             colours, dashes = cycle(style.COLOURS), cycle(["--", "-.", ":"])
             for name, curve in curves.items():
                 fitted = table.loc[name, "score"] != "baseline"
@@ -84,5 +85,13 @@ class Evaluation:
             used = table["score"].iloc[0]
             panel.set_title(heading if used == "baseline" else f"{heading}, by {used}", loc="left", fontsize="medium")
             panel.set_ylim(-0.01, 1.01)
-            panel.legend(title=label, loc="lower right", fontsize="small", title_fontsize="small", edgecolor="none")
+            # Below the panel, since a weak baseline's curve may run through any corner of it.
+            panel.legend(
+                title=label,
+                loc="upper center",
+                bbox_to_anchor=(0.5, -0.15),
+                fontsize="small",
+                title_fontsize="small",
+                frameon=False,
+            )
         return figure

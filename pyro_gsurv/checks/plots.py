@@ -1,0 +1,134 @@
+"""The panels of a check: the observed network in black, and its replicates in blue."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import style
+from .comparison import band
+from .events import Clock
+from .statistics import Statistic
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from .result import Check
+
+_BINS = 30
+_BAND_ALPHA = 0.25
+
+
+def plot_check(check: Check) -> Figure:
+    """Draw one panel per statistic, under a shared legend."""
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    statistics = check.measure.statistics
+    figure, panels = style.panels(len(statistics), size=(5.6, 3.6) if len(statistics) == 1 else (3.8, 2.9))
+    for panel, (name, statistic) in zip(panels, statistics.items(), strict=True):
+        row = check.table.loc[name]
+        test = "" if np.isnan(row["p"]) else f"p = {row['p']:.3g}, "
+        lacking = f" ({row['undefined']:,} undefined)" if row["undefined"] else ""
+        panel.set_title(style.literal(f"{name}\n{test}{row['verdict']}{lacking}"), loc="left", fontsize="medium")
+        panel.set_xlabel(style.literal(statistic.label))
+        observed = check.measure.observed.values.get(name)
+        replicates = [replicate.values[name] for replicate in check.replicates if name in replicate.values]
+        if observed is None:
+            panel.text(0.5, 0.5, "Undefined in the observed network", ha="center", color=style.MUTED)
+            panel.set_axis_off()
+        elif statistic.shape == "number":
+            _number(panel, observed, replicates, check.level)
+        elif statistic.shape == "sample":
+            _sample(panel, observed, replicates, check.level, statistic)
+        else:
+            _curve(panel, observed, replicates, check.level, statistic, check.measure.clock)
+
+    key = [
+        Line2D([], [], color=style.OBSERVED, linewidth=1.6, label="Observed"),
+        Line2D([], [], color=style.MODEL, linewidth=1.3, label="Replicates' median"),
+        Patch(color=style.MODEL, alpha=_BAND_ALPHA, linewidth=0, label=f"{100 * check.level:g}% band, point by point"),
+    ]
+    figure.legend(handles=key, loc="outside lower center", ncols=3, frameon=False, fontsize="small")
+    if check.n_capped:
+        figure.suptitle(
+            f"{check.n_capped:,} of {len(check.replicates):,} replicates hit the event cap, and are not drawn",
+            color=style.WARNING,
+            fontsize="medium",
+        )
+    return figure
+
+
+def _number(panel: Axes, observed: np.ndarray, replicates: list[np.ndarray], level: float) -> None:
+    """A histogram of the replicates' values."""
+    if replicates:
+        values = np.concatenate(replicates)
+        low, median, high = band(values, level)
+        panel.axvspan(low, high, color=style.MODEL, alpha=_BAND_ALPHA, linewidth=0)
+        panel.hist(values, _edges(np.r_[values, observed]).tolist(), color=style.MODEL, alpha=0.45)
+        panel.axvline(median, color=style.MODEL, linewidth=1.3)
+    panel.axvline(observed[0], color=style.OBSERVED, linewidth=1.6)
+    panel.set_ylabel("Replicates")
+    panel.locator_params(axis="x", nbins=5)
+    panel.locator_params(axis="y", integer=True)
+
+
+def _sample(
+    panel: Axes, observed: np.ndarray, replicates: list[np.ndarray], level: float, statistic: Statistic
+) -> None:
+    """Histograms; or for values that span orders of magnitude, the share at or above each, which needs no bins."""
+    pooled = np.concatenate([observed, *replicates])
+    if not statistic.log:
+        edges = _edges(pooled)
+        shares = [np.histogram(sample, edges)[0] / len(sample) for sample in (observed, *replicates)]
+        _steps(panel, edges, shares[0], shares[1:], level)
+        panel.set_ylabel("Share")
+        return
+    points = np.unique(pooled)
+    points = points if len(points) <= 400 else np.geomspace(points[0], points[-1], 400)
+    shares = [1 - np.searchsorted(sample, points) / len(sample) for sample in (observed, *replicates)]
+    _steps(panel, np.r_[points[0] / 1.2, points], shares[0], shares[1:], level)
+    panel.set(xscale="log", ylabel="Share at or above")
+    if points[-1] < 100 * points[0]:
+        from matplotlib.ticker import LogLocator
+
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        panel.xaxis.set_major_formatter("{x:g}")
+    panel.xaxis.set_minor_formatter("")
+
+
+def _curve(
+    panel: Axes, observed: np.ndarray, replicates: list[np.ndarray], level: float, statistic: Statistic, clock: Clock
+) -> None:
+    """Counts in the periods of the window."""
+    edges = np.linspace(clock.start, clock.end, len(observed) + 1)
+    if clock.axis.is_datetime:
+        from matplotlib import dates
+
+        edges = dates.date2num(clock.axis.decode(edges).tz_localize(None).to_numpy())
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+        panel.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+    else:
+        panel.locator_params(axis="x", nbins=5)
+    _steps(panel, edges, observed, replicates, level)
+    panel.set(xlabel="Time", ylabel=style.literal(statistic.label))
+
+
+def _steps(panel: Axes, edges: np.ndarray, observed: np.ndarray, replicates: list[np.ndarray], level: float) -> None:
+    if replicates:
+        low, median, high = band(replicates, level)
+        panel.stairs(high, edges, baseline=low, fill=True, color=style.MODEL, alpha=_BAND_ALPHA, linewidth=0)
+        panel.stairs(median, edges, baseline=None, color=style.MODEL, linewidth=1.3)
+    panel.stairs(observed, edges, baseline=None, color=style.OBSERVED, linewidth=1.6)
+    panel.set_ylim(bottom=0)
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    """Return equal bins over the values. For whole numbers, every bin holds equally many of them."""
+    low, high = values.min(), values.max()
+    if (values == np.rint(values)).all() and high - low < 1e9:
+        width = np.ceil((high - low + 1) / _BINS)
+        return np.arange(low - 0.5, high + width, width)
+    return np.linspace(low, high, _BINS + 1) if high > low else low + np.array([-0.05, 0.05]) * abs(low)
