@@ -132,6 +132,11 @@ def test_a_frame_s_rows_before_the_window_are_history():
     assert check(late, [simulate(0)], "events").table.loc["events", "median"] == len(late)
 
 
+def test_replicates_off_the_observed_grid_are_pointed_out(poisson):
+    assert "those of 1 replicates do not" in repr(check(poisson[0], [poisson[1], simulate(2).eval("time = time / 3")]))
+    assert "grid" not in repr(check(poisson[0], poisson[1:3]))
+
+
 def test_a_model_that_rarely_defines_the_statistic_is_rejected(poisson):
     sparse = [network(seed, rows=12, nodes=9) for seed in range(39)]
     result = check(poisson[0], [*sparse, poisson[1]])

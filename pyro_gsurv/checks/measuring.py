@@ -29,12 +29,14 @@ class Measurement:
         A statistic that is undefined is in neither, and a capped network has no statistics.
     capped : whether the network is a simulation that stopped at its event cap.
     events : its number of distinct events.
+    off_grid : whether the observed times lie on a grid that this network's do not.
     """
 
     values: dict[str, np.ndarray]
     summaries: dict[str, float]
     capped: bool
     events: int
+    off_grid: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,8 @@ class Measurer:
             return Measurement({}, {}, True, len(network))
         events = Events(network, clock)
         results = {name: _compute(name, statistic, events) for name, statistic in self.statistics.items()}
-        return _keep(results, self.statistics, len(network))
+        off_grid = bool(clock.tick and (events.time != np.rint(events.time)).any())
+        return replace(_keep(results, self.statistics, len(network)), off_grid=off_grid)
 
 
 def measurer(statistics: Choices, observed: TemporalNetwork) -> Measurer:

@@ -91,6 +91,11 @@ class Check:
                     f"{name} is undefined in {row['undefined']:,} of {total:,} replicates, which count against the "
                     "model in p and are left out of the band."
                 )
+        if finer := sum(replicate.off_grid for replicate in self.replicates):
+            notes.append(
+                f"The observed times lie on a grid, but those of {finer:,} replicates do not. That alone can change "
+                "counts and gaps, so round the replicates' times to the grid."
+            )
         enough = int(np.ceil(2 / (1 - self.level) - 1 - 1e-9))
         if total < enough:
             notes.append(f"There are too few replicates for a {self._percent} band. Use at least {enough:,}.")

@@ -52,7 +52,7 @@ class Evaluation:
         return table + "".join(f"<p>{html_text(note)}</p>" for note in self.notes)
 
     def _cells(self) -> pd.DataFrame:
-        layouts = {"score": "{}", "median_rank": "{:,.1f}"}
+        layouts = {"score": "{}", "mrr_se": "{:.2g}", "median_rank": "{:,.1f}"}
         return self.table.apply(lambda column: column.map(layouts.get(str(column.name), "{:.4f}").format))
 
     def plot(self) -> Figure:
