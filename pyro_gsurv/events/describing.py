@@ -55,14 +55,15 @@ def describe(network: "TemporalNetwork") -> list[tuple[str, str]]:
     risk, axis, tick = network.risk, network.axis, network.tick
     source, target, count = (values[network.n_past :] for values in (network.source, network.target, network.count))
     tied = int(network.tied[network.n_past :].sum())
-    silent = len(risk) - len(np.union1d(source, target))
+    silent = (np.bincount(np.concatenate([source, target]), minlength=len(risk)) == 0).sum()
+    dyads = np.count_nonzero(np.diff(np.sort(source * len(risk) + target), prepend=-1))
     sides = f" ({(risk.side == 0).sum():,} sources, {(risk.side == 1).sum():,} targets)" if risk.bipartite else ""
     window = f"{show_time(axis, network.raw_start)} to {show_time(axis, network.raw_end)}"
     length = show_length(axis, float(network.raw_end) - float(network.raw_start))
     rows = [
         ("events", f"{len(network):,}"),
         ("nodes", f"{len(risk):,}{sides}" + (f", {silent:,} with no event in the window" if silent else "")),
-        ("dyads", f"{len(np.unique(source * len(risk) + target)):,} with events, of {risk.n_dyads:,} at risk"),
+        ("dyads", f"{dyads:,} with events, of {risk.n_dyads:,} at risk"),
         ("window", f"{window} ({length})" + (f", in {axis.tz}" if axis.tz else "")),
         ("grid", show_length(axis, tick) if tick else "none: time is continuous"),
         ("ties", f"{tied:,} events share their timestamp with another"),

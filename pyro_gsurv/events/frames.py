@@ -58,7 +58,7 @@ class TimeOptions:
         if column.dtype.kind in "iuf" and self.unit is not None:
             column = self.convert(column)
         elif column.dtype.kind != "M" and self.dayfirst is not None and axis.is_datetime:
-            column = replace(self, time_format=None, tz=axis.tz).convert(column)
+            column = TimeOptions(tz=axis.tz, dayfirst=self.dayfirst, ambiguous=self.ambiguous).convert(column)
         elif column.dtype.kind == "M" and self.tz is not None:
             column = in_zone(column, self.tz, self.ambiguous)
         return axis.encode(column)

@@ -61,18 +61,21 @@ def _sample_tick(times: np.ndarray, rounding: float) -> float:
     span = float(offsets[-1])
     lengths = np.unique(np.concatenate([gaps, offsets]))[1:]
     finest = max(span / MAX_TICKS, 256 * rounding)
-    # Times from which an origin was subtracted keep the rounding error of their former size, so try ever larger ones.
-    noise = rounding
-    while noise <= TOLERANCE * gaps.min():
+    # Times from which an origin was subtracted keep the rounding error of their former size, so the error is unknown.
+    # The largest that could pass comes first, as it gives the coarsest grid.
+    noise = TOLERANCE * float(gaps.min())
+    while noise > rounding / 2:
         if divisor := _common_divisor(lengths, noise, finest):
             ticks = round(span / divisor)
             steps = offsets / (span / ticks)
             miss = max(np.abs(steps - np.rint(steps)).max(), rounding * ticks / span)
             # Some fine grid passes near any few numbers. This is how many as coarse would fit as well by luck.
             by_luck = ticks * (2 * miss) ** (len(times) - 2) if miss <= TOLERANCE else np.inf
-            if by_luck < 1e-3 or len(times) == 2:
+            # Binary floats lie on the grid of their last bit, which shows once they are shifted or widened.
+            last_bit = ticks > 2**20 and span < ticks and math.frexp(span / ticks)[0] == 0.5
+            if (by_luck < 1e-4 and not last_bit) or len(times) == 2:
                 return span / ticks
-        noise *= 4
+        noise /= 4
     return 0.0
 
 

@@ -277,9 +277,10 @@ class TemporalNetwork:
         than this network's last; one equal to an event here adds to its count. A network's history is used only
         where it is later than this window, so that skipping a part of a split leaves no false hole.
         """
-        rows = None
-        if isinstance(more, pd.DataFrame):
-            more, rows = self._unsorted(more), more.index
+        if isinstance(more, TemporalNetwork):
+            rows = None
+        else:
+            rows, more = more.index, self._unsorted(more)
         self.axis.matches(more.axis)
         risk = self.risk.extend(more.risk)
         position = risk.positions(more.risk)
@@ -300,10 +301,13 @@ class TemporalNetwork:
             n_after=more.n_after,
         )
         last = self.time[-1] if len(self.time) else self.raw_start
-        early = (added.time < max(last, self.raw_start)) | ((added.time == last) & (self.n_past > 0 == len(self)))
+        # A timestamp is either history or modelled, so nothing may join one that is history.
+        early = (added.time < max(last, self.raw_start)) | np.isin(added.time, self.time[: self.n_past][-1:])
         added._refuse(early, rows, "is not later than this network. To merge logs, concatenate their frames.")
         added._checked(rows)
-        joined = {name: np.concatenate([getattr(self, name), getattr(added, name)]) for name in _EVENT_FIELDS}
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), getattr(added, name)]) for name in _EVENT_FIELDS
+        }
         return replace(added, **joined)._checked(None)._sorted()._select(slice(None))
 
     def drop_simultaneous(self) -> "TemporalNetwork":

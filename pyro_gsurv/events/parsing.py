@@ -55,7 +55,8 @@ def parse_datetimes(text: pd.Series, dayfirst: bool | None = None, time_format: 
         return times
     if text.str.match(r"\d{4}-\d\d-\d\d").all():
         times = _attempt(text, "ISO8601")
-        if times.notna().all():
+        # pandas 2 lends one cell's offset to the cells that have none.
+        if times.notna().all() and (times.dt.tz is None or text.str.contains(r":.*(?:Z|[+-]\d)").all()):
             return times
     # The patterns below run cell by cell, so each distinct text is read once, at the first row that has it.
     codes, _ = pd.factorize(text)
@@ -79,7 +80,9 @@ def _parse_loosely(text: pd.Series, dayfirst: bool | None) -> pd.Series:
     zoned = (parts[1].notna() | parts[2].notna()).to_numpy()
     wall = text.str.replace(r"\s+", " ", regex=True).where(~zoned, parts[0].to_numpy())
     wall = _year_first(wall, text, dayfirst).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    refuse(text, ~wall.str.contains(_WHOLE_DATE), _UNREADABLE)
+    # Given a month above 12, the parsers below would swap it with the day in silence.
+    bad_month = wall.str.contains(r"\b\d{4}[./-](?:1[3-9]|[2-9]\d)[./-]")
+    refuse(text, bad_month | ~wall.str.contains(_WHOLE_DATE), _UNREADABLE)
     refuse(
         text,
         wall.str.contains(rf"{_CLOCK}\s*(?:[+-]\d|(?![AP]M\b)[A-Z]{{1,5}}\b)"),

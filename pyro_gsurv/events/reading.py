@@ -57,8 +57,7 @@ def read_events(
         raise ValueError(f"decimal= must be '.' or ',', not {decimal!r}.")
     typed = path.suffix.lower() in (".parquet", ".pq")
     if typed:
-        rows = pd.read_parquet(path)
-        rows = rows.reset_index(drop=not any(rows.index.names))
+        rows = tables.read_parquet(path)
         names = list(rows.columns)
     else:
         is_header = partial(names_roles, given=list(given.values()))
@@ -84,6 +83,8 @@ def read_events(
         for ends in [["source"], ["target"]] if options.get("bipartite") else [["source", "target"]]:
             if all(_are_integers(columns[end]) for end in ends):
                 columns |= {end: columns[end].astype(np.int64) for end in ends}
+            else:
+                _refuse_float_twins([columns[end] for end in ends])
         if options.get("time_format") is None:
             if decimal is None and options.get("unit") is None:
                 _refuse_compact_dates(columns["time"])
@@ -109,6 +110,14 @@ def _are_integers(labels: pd.Series) -> bool:
     if not labels.str.fullmatch(r"0|-?[1-9][0-9]{0,18}").all():
         return False
     return all(abs(int(label)) < 2**63 for label in labels[labels.str.len() >= 19].unique())
+
+
+def _refuse_float_twins(ends: list[pd.Series]) -> None:
+    """Refuse "12.0" beside "12", as an export that made one column floats writes them. They would be two nodes."""
+    for labels in ends:
+        floats = labels[labels.str.fullmatch(r"[0-9]+\.0")]
+        twins = floats.str.removesuffix(".0").isin(pd.concat(ends).unique() if len(floats) else [])
+        refuse(floats, twins, "also occurs without its '.0'. Write each node's label in one way.")
 
 
 def _refuse_compact_dates(text: pd.Series) -> None:

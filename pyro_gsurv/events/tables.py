@@ -38,13 +38,22 @@ def read_text(path: Path, encoding: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def read_parquet(path: Path) -> pd.DataFrame:
+    """Return a Parquet file's columns, with a named index as one of them."""
+    try:
+        rows = pd.read_parquet(path)
+    except ValueError as error:
+        raise ValueError(f"{path.name} cannot be read as Parquet ({error}). Fetch or save it again.") from error
+    return rows.reset_index(drop=not any(rows.index.names))
+
+
 def read_sheet(path: Path, sheet: str | int | None) -> pd.DataFrame:
     """Return the cells of a workbook's sheet as text, numbered as in the spreadsheet."""
     try:
         sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
     except (zipfile.BadZipFile, ImportError, ValueError) as error:
         raise ValueError(f"{path.name} cannot be read as a workbook ({error}). Save it as .xlsx or .csv.") from error
-    filled = [name for name, cells in sheets.items() if not cells.empty] or list(sheets)[:1]
+    filled = [name for name, cells in sheets.items() if len(cells) >= 2 and cells.shape[1] >= 3] or list(sheets)[:1]
     if sheet is None and len(filled) == 1:
         sheet = filled[0]
     elif isinstance(sheet, int) and 0 <= sheet < len(sheets):
@@ -81,6 +90,7 @@ def strip_comments(text: str, sep: str, comment: str | None, is_header: Callable
     if not markers:
         return text
     quotes = position = 0
+    event = re.compile(rf"(?m)^ *[^\s{re.escape(markers)}].*")
 
     def replacement(match: re.Match[str]) -> str:
         nonlocal quotes, position
@@ -89,7 +99,7 @@ def strip_comments(text: str, sep: str, comment: str | None, is_header: Callable
         if quotes % 2:  # inside a quoted cell that spans lines
             return match[0]
         position, cells = match.end(), _fields(match[2], sep)
-        if is_header(cells):
+        if is_header(cells) and (row := event.search(text, position)) and len(_fields(row[0], sep)) == len(cells):
             return match[2]
         if comment is None and match[2][:1].isalnum() and len(cells) >= 3 and _has_time(cells):
             line = text.count("\n", 0, position) + 1
@@ -167,7 +177,9 @@ def _find_header(
     top: list[list[str]], is_header: Callable[[list[str]], bool], spaced: bool, lines: pd.Index
 ) -> tuple[bool, int]:
     """Return whether there is a header, and the position of the table's first row. Titles come before it."""
-    named = next((i for i, row in enumerate(top) if is_header(row)), None)
+    # Between spaces, a sentence about the columns splits into more cells than the rows below it have.
+    fits = [not spaced or len(row) <= len(top[-1]) for row in top]
+    named = next((i for i, row in enumerate(top) if fits[i] and is_header(row)), None)
     if named is not None and not any(len(row) >= len(top[named]) and _has_time(row) for row in top[:named]):
         return True, named
     first = next((i for i, row in enumerate(top) if _has_time(row) and len(row) >= 2), None)
