@@ -1,0 +1,35 @@
+"""How kernels are compiled, and how they run side by side."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+import numba
+
+T = TypeVar("T")
+
+# Kernels allocate nothing. That lets them drop numba's reference counting, which would cost more than their own work.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+kernel: Any = numba.njit(cache=True, **_OPTIONS)
+inlined: Any = numba.njit(forceinline=True, **_OPTIONS)
+vectorised: Any = numba.njit(cache=True, fastmath={"reassoc", "contract", "arcp", "nsz"}, **_OPTIONS)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    # joblib's workers announce their share of the cores in this variable. Threads do not survive a fork.
+    return ThreadPoolExecutor(int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or joblib.cpu_count()))
+
+
+def side_by_side(function: Callable[[Any], T], jobs: Iterable[Any]) -> list[T]:
+    """Map over threads. The jobs, not the number of threads, decide the result."""
+    jobs = list(jobs)
+    if len(jobs) == 1 or threading.current_thread() is not threading.main_thread():  # a worker has one core
+        return list(map(function, jobs))
+    return list(_pool(os.getpid()).map(function, jobs))

@@ -1,0 +1,1 @@
+"""From a Pyro program and data to draws of its parameters."""

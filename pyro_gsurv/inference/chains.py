@@ -1,0 +1,91 @@
+"""Markov chains that start from a Gaussian guide, and move in its white coordinates."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyro
+import torch
+from pyro.infer import MCMC, NUTS
+from pyro.ops.dual_averaging import DualAveraging
+
+from pyro_gsurv.inference.optimise import Optimum
+from pyro_gsurv.inference.program import Program, seeded
+from pyro_gsurv.inference.target import Target
+from pyro_gsurv.models.data import Data
+
+WARMUP = 50
+LEAPS = 14
+
+
+class Chain(NamedTuple):
+    draws: np.ndarray  # (draws, coordinates), unconstrained
+    diverged: np.ndarray
+    acceptance: float
+
+
+def _white_gradient(target: Target, guide: Optimum, white: np.ndarray) -> tuple[float, np.ndarray]:
+    value, gradient = target.gradient(guide.x + guide.metric.push(white))
+    return value, guide.metric.pull(gradient)
+
+
+def refine(target: Target, guide: Optimum, draws: int, rng: np.random.Generator, bar: Any) -> Chain:
+    """A short run of Hamiltonian Monte Carlo with a bounded cost. It restores the dependence that the guide leaves out."""
+    free = guide.metric.scale > 0
+    white = rng.standard_normal(len(free)) * free
+    value, gradient = _white_gradient(target, guide, white)
+    step, tuner = 0.15, DualAveraging(prox_center=np.log(0.3))
+    kept, errors = [], []
+    for iteration in range(WARMUP + draws):
+        momentum = rng.standard_normal(len(free)) * free
+        energy, size = momentum @ momentum / 2 - value, step * rng.uniform(0.7, 1.3)
+        new, new_value, new_gradient = white, value, gradient
+        for _ in range(LEAPS if iteration >= WARMUP else LEAPS // 2):
+            momentum = momentum + size / 2 * new_gradient
+            new = new + size * momentum
+            new_value, new_gradient = _white_gradient(target, guide, new)
+            momentum = momentum + size / 2 * new_gradient
+            error = momentum @ momentum / 2 - new_value - energy
+            if not error < 1000:
+                break
+        if rng.standard_exponential() > error:
+            white, value, gradient = new, new_value, new_gradient
+        if iteration < WARMUP:
+            tuner.step(0.75 - np.exp(-max(error, 0.0)))
+            step = float(np.exp(tuner.get_state()[iteration == WARMUP - 1]))
+        else:
+            kept.append(white)
+            errors.append(error)
+        bar.update()
+    acceptance = float(np.exp(-np.maximum(errors, 0)).mean())
+    return Chain(guide.x + guide.metric.push(np.array(kept)), np.array(errors) >= 1000, acceptance)
+
+
+def nuts_chain(program: Program, data: Data, device: str, guide: Optimum, warmup: int, draws: int, seed: int) -> Chain:
+    """One chain of Pyro's NUTS. Builds its own target, so that it can run in another process."""
+
+    class Potential(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, moving: torch.Tensor) -> torch.Tensor:
+            white[free] = moving.detach().numpy()
+            value, gradient = _white_gradient(target, guide, white)
+            ctx.gradient = torch.from_numpy(-gradient[free])
+            return torch.tensor(-value, dtype=torch.float64)
+
+        @staticmethod
+        def backward(ctx: Any, outer: torch.Tensor) -> torch.Tensor:
+            return outer * ctx.gradient
+
+    free = guide.metric.scale > 0
+    with seeded(seed), pyro.validation_enabled(False):
+        target, white = Target(program, data, device), np.zeros(len(free))
+        kernel = NUTS(potential_fn=lambda values: Potential.apply(values["white"]), step_size=0.1, max_tree_depth=7)
+        start = {"white": torch.randn(int(free.sum()), dtype=torch.float64)}
+        mcmc = MCMC(kernel, draws, warmup, initial_params=start, disable_progbar=True)
+        mcmc.run()
+    whites, report = np.zeros((draws, len(free))), mcmc._diagnostics[0]
+    whites[:, free] = mcmc.get_samples()["white"].numpy()
+    return Chain(
+        guide.x + guide.metric.push(whites), np.isin(np.arange(draws), report["divergences"]), report["acceptance rate"]
+    )

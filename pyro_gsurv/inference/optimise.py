@@ -1,0 +1,128 @@
+"""Finds the posterior mode by L-BFGS, and a mode or a Gaussian guide by stochastic gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from pyro_gsurv.inference.metric import Metric, estimate_metric
+from pyro_gsurv.inference.target import Likelihood, Target
+
+ROUND = 20
+
+
+class Optimum(NamedTuple):
+    x: np.ndarray
+    metric: Metric
+    converged: bool
+    steps: int
+
+
+def _descend(
+    target: Target, likelihood: Likelihood | None, at: Optimum, iterations: int, tolerance: float, bar: Any
+) -> Optimum:
+    """Converged means that ten iterations gained less than `tolerance`, with no coefficient far from its optimum."""
+    values: list[float] = []
+    latest = {"steepest": 0.0, "worst": -np.inf}
+
+    def loss(white: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = target.gradient(at.x + at.metric.push(white), likelihood)
+        gradient = at.metric.pull(gradient)
+        latest["steepest"] = np.abs(gradient[~target.local]).max(initial=0.0)
+        if np.isfinite(value):
+            latest["worst"] = max(latest["worst"], -value)
+        # The line search backs away from a high value, but not from an infinite one.
+        return -value if np.isfinite(value) else latest["worst"] + abs(latest["worst"]) + 1e3, -gradient
+
+    def is_level() -> bool:
+        return (
+            len(values) > 10 and values[-11] - values[-1] < tolerance and latest["steepest"] < max(0.5, tolerance**0.5)
+        )
+
+    def record(intermediate_result: Any) -> None:
+        values.append(intermediate_result.fun)
+        bar.update()
+        if is_level():
+            raise StopIteration
+
+    options = {"maxiter": iterations, "maxcor": 12, "ftol": 0.0, "gtol": 1e-3}
+    result = minimize(loss, np.zeros_like(at.x), jac=True, method="L-BFGS-B", callback=record, options=options)
+    # A line search that finds nothing lower has met a kink, where two embeddings coincide.
+    stalled = len(values) < iterations and latest["steepest"] < 0.5
+    return Optimum(at.x + at.metric.push(result.x), at.metric, is_level() or stalled, at.steps + max(len(values), 1))
+
+
+def find_mode(
+    target: Target, likelihood: Likelihood | None, max_steps: int, slack: float, rng: np.random.Generator, bar: Any
+) -> Optimum:
+    """L-BFGS, in coordinates that are whitened again as it goes. `slack` multiplies the tolerance."""
+    at, tolerance = Optimum(target.start, estimate_metric(target, target.start, target.held, rng), False, 0), 0.0
+    for stage, iterations in enumerate([15, 30, *[150] * (max_steps // 150 + 3)]):
+        if stage:
+            at = at._replace(metric=estimate_metric(target, at.x, target.held, rng, events=4000))
+            tolerance = slack * (0.02 + 2e-4 * len(at.x))
+        at = _descend(target, likelihood, at, min(iterations, max_steps - at.steps), tolerance, bar)
+        if (at.converged and stage) or at.steps >= max_steps:
+            break
+    return at
+
+
+def ascend(
+    target: Target,
+    stream: Iterator[Likelihood | None],
+    at: Optimum,
+    variational: bool,
+    max_steps: int,
+    rng: np.random.Generator,
+    bar: Any,
+    rate: float = 0.6,
+) -> Optimum:
+    """Adam in white coordinates, on the mode, or on the mean and the log scales of a Gaussian guide.
+
+    The rate drops whenever a round's average has stopped drifting, and the last round's average is the result. Draws from
+    the guide come in mirrored pairs, which for a Gaussian posterior makes the mean's gradient exact.
+    """
+    metric, free = at.metric, at.metric.scale > 0
+    watched = free & ~target.local if (free & ~target.local).any() else free
+    state, first, second = (np.zeros((1 + variational, len(at.x))) for _ in range(3))
+    average, step, converged = state.copy(), 0, False
+    length = max(ROUND, len(target.table.batches))  # a whole number of passes over the batches cancels their noise
+    while step < max_steps and not converged:
+        previous, average, failures, total = average, np.zeros_like(state), 0, 0
+        for _ in range(length):
+            likelihood, mean, spread = next(stream), at.x + metric.push(state[0]), np.exp(state[-1] * variational)
+            if variational:
+                noise = rng.standard_normal(len(mean))
+                move = metric.push(spread * noise)
+                (a, ahead), (b, behind) = (target.gradient(mean + sign * move, likelihood) for sign in (1, -1))
+                value = (a + b) / 2
+                gradient = (
+                    np.stack([metric.pull(ahead + behind), noise * (spread * metric.pull(ahead - behind) + 2 * noise)])
+                    / 2
+                )
+                gradient *= free
+            else:
+                value, slope = target.gradient(mean, likelihood)
+                gradient = metric.pull(slope)[None]
+            step += 1
+            bar.update()
+            if np.isfinite(value):
+                first += 0.2 * (gradient - first)
+                second += 0.05 * (gradient**2 - second)
+                direction = first / (1 - 0.8**step) / (np.sqrt(second / (1 - 0.95**step)) + 0.1)
+                state[0] += rate * spread * direction[0]
+                state[1:] += min(rate, 0.6) / 4 * direction[1:]
+            else:
+                failures += 1
+                state[1:] -= 0.1
+            average += state / length
+            total += (value + state[1:].sum()) / length
+        drift = np.abs(average - previous)[0] / spread
+        if not failures and step > length and drift[watched].max() < max(0.2 * length * rate, 0.5):
+            converged, rate = rate < 0.1, rate / 2.5
+    return Optimum(
+        at.x + metric.push(average[0]), metric.stretched(np.exp(average[-1] * variational)), converged, at.steps + step
+    )

@@ -1,0 +1,1 @@
+"""Pyro programs of one argument, the data."""

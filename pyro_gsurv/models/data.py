@@ -1,0 +1,62 @@
+"""The one argument of a model program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyro
+import torch
+
+from pyro_gsurv.events import TemporalNetwork
+from pyro_gsurv.history.context import Context
+from pyro_gsurv.history.covariates import Covariate
+from pyro_gsurv.history.scaling import context_of
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """A context, and the events observed in it. Without events, a program simulates them."""
+
+    context: Context
+    events: torch.Tensor | None = None
+
+    @property
+    def cuts(self) -> tuple[float, ...]:
+        """Cut points for piecewise hazards, in model time."""
+        return self.context.cuts
+
+    @property
+    def nodes(self) -> Any:
+        """The plate of nodes. What is sampled inside it is drawn from its prior for nodes that a fit has not seen."""
+        return pyro.plate("nodes", len(self.context.risk), dim=-1)
+
+    def unobserved(self) -> Data:
+        return Data(self.context)
+
+
+def prepare(
+    network: TemporalNetwork,
+    covariates: Sequence[Covariate] = (),
+    *,
+    unit: Any = None,
+    half_lives: Mapping[str, Any] | None = None,
+    cuts: Sequence[Any] | None = None,
+) -> Data:
+    """The data that `gs.fit` gives a program: this network's events, in a context scaled to them.
+
+    The options override what would come from the data. They are durations: numbers in the unit of the time column, or for
+    datetimes days, Timedeltas or text such as ``"6h"``.
+
+    Parameters
+    ----------
+    unit
+        The unit of model time. By default it is the mean gap between events.
+    half_lives
+        By name. ``short``, ``medium`` and ``long`` always exist, and each name gives features such as ``volume_short``.
+    cuts
+        The cut points of piecewise hazards.
+    """
+    context, events = context_of(network, covariates, unit, half_lives, cuts)
+    return Data(context, torch.from_numpy(events))

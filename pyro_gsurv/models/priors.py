@@ -1,0 +1,102 @@
+"""Default priors, scaled to the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyro.distributions as dist
+
+from pyro_gsurv.history.context import Context
+from pyro_gsurv.terms.part import as_tensor
+
+Axes = dict[str, list[Any]]
+
+
+class Recipe(NamedTuple):
+    """A prior in words, and how to build it from the context and the labels of the site's dimensions."""
+
+    words: str
+    build: Callable[[Context, Axes], Any]
+
+
+def _normal(scale: float, words: str) -> Recipe:
+    return Recipe(f"Normal(0, {scale:g}): {words}", lambda context, axes: dist.Normal(as_tensor(0.0), as_tensor(scale)))
+
+
+def _log_normal(median: float, scale: float, words: str) -> Recipe:
+    return Recipe(
+        f"LogNormal(log {median:g}, {scale:g}): {words}",
+        lambda context, axes: dist.LogNormal(as_tensor(math.log(median)), as_tensor(scale)),
+    )
+
+
+def offset(rate: str, words: str) -> Recipe:
+    return Recipe(
+        f"Normal(log({words}) / 2, 0.5): the nodes' mean sociality",
+        lambda context, axes: dist.Normal(as_tensor(math.log(getattr(context, rate)) / 2), as_tensor(0.5)),
+    )
+
+
+def baselines(context: Context, chance: float) -> np.ndarray:
+    """The log rate with which about this share of spells would end in each piece."""
+    edges = [0.0, *context.cuts]
+    return np.log(chance / np.diff([*edges, 3 * edges[-1] or context.end - context.start]))
+
+
+def slope_scales(context: Context, names: list[str], total: float) -> np.ndarray:
+    """Standardised features share a standard deviation of `total`. A covariate gets 1 over its spread."""
+    spreads = {column.name: column.spread for column in context.covariates}
+    share = total / math.sqrt(max(sum(name not in spreads for name in names), 1))
+    return np.array([total / spreads[name] if name in spreads else share for name in names])
+
+
+def _coefficients(context: Context, axes: Axes) -> Any:
+    scale = np.r_[1.0, slope_scales(context, axes["feature"][1:], 0.7)]
+    return dist.Normal(as_tensor(np.outer(baselines(context, 0.05), np.eye(len(scale))[0])), as_tensor(scale))
+
+
+def _slopes(total: float, words: str) -> Recipe:
+    return Recipe(
+        f"Normal(0, {total:g} / sqrt(features)), or ({total:g} / spread) for a covariate: {words}",
+        lambda context, axes: dist.Normal(
+            as_tensor(0.0), as_tensor(slope_scales(context, [*axes.values()][-1], total))
+        ),
+    )
+
+
+NODES = {
+    "sociality_scale": _log_normal(0.7, 0.4, "how much nodes differ in activity"),
+    "sociality": _normal(1, "times its scale, plus the offset"),
+    "embedding_scale": Recipe(
+        "LogNormal(-log k, 1) for dimension k",
+        lambda context, axes: dist.LogNormal(-as_tensor(axes["dimension"]).log(), as_tensor(1.0)),
+    ),
+    "embedding": _normal(1, "times its scale"),
+    "loop": _normal(3, "added to the base predictor of self-loops"),
+    "base_effects": _slopes(1, "covariates in the base rate"),
+}
+RECEPTIVITY = {
+    "receptivity_scale": _log_normal(0.7, 0.4, "how much nodes differ in being contacted"),
+    "receptivity": NODES["sociality"],
+}
+CALENDAR = {
+    "trend": _normal(0.6, "steps of a random walk in each term's log rate"),
+    "weekly": _normal(0.5, "each term's log factor by weekday"),
+    "daily": _normal(0.5, "harmonics of each term's log factor by hour"),
+}
+COEFFICIENTS = Recipe(
+    "intercepts Normal(log(0.05 / piece's width), 1); features Normal(0, 0.7 / sqrt(features)); covariates "
+    "Normal(0, 0.7 / spread)",
+    _coefficients,
+)
+BASELINE = Recipe(
+    "Normal(log(0.02 / piece's width), 1): the log hazard at average features",
+    lambda context, axes: dist.Normal(as_tensor(baselines(context, 0.02)), as_tensor(1.0)),
+)
+EFFECTS = _slopes(0.8, "effects on the log hazard, in the middle piece")
+CHANGE = _slopes(0.5, "how the effects change from there to the last piece")
+POOLS = _log_normal(1, 1.5, "weights of the partner pools, against 1 for uniform")
+SIZES = _log_normal(1, 1.5, "relative chances of the broadcast sizes")

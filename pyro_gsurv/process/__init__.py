@@ -1,0 +1,1 @@
+"""The point process: its likelihood, and simulation by thinning."""

@@ -1,0 +1,82 @@
+"""The point process as a Pyro distribution."""
+
+from __future__ import annotations
+
+import copy
+import math
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pyro.distributions import TorchDistribution, constraints
+
+from pyro_gsurv.events import TemporalNetwork
+from pyro_gsurv.history.context import Context
+from pyro_gsurv.process.intensity import Intensity, Term
+from pyro_gsurv.process.simulation import simulate
+
+
+class CapWarning(UserWarning):
+    """A simulation hit its event cap before the end of its window."""
+
+
+class NetworkProcess(TorchDistribution):
+    """The events of a network in a context's window, with an intensity that is the sum of `terms`.
+
+    A value is a float64 tensor of rows (source index, target index, model time), in any order and of any length. `sample`
+    pads with rows of inf to ``context.max_events + 1`` rows, so that draws can be stacked. The last row is NaN if the draw
+    hit the cap, and `log_prob` then refuses it.
+    """
+
+    arg_constraints: dict[str, Any] = {}
+    support = constraints.independent(constraints.real, 2)
+
+    def __init__(self, terms: Iterable[Term | Sequence[Term]], context: Context) -> None:
+        self.intensity, self.context = Intensity(terms, context), context
+        shapes = [shape for term in self.intensity.terms for shape in term.particle_shapes()]
+        self._particle_shape = max(shapes, key=lambda shape: (shape.numel(), len(shape)), default=torch.Size())
+        super().__init__(self._particle_shape, torch.Size([context.max_events + 1, 3]), validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> NetworkProcess:
+        expanded = copy.copy(self)
+        expanded._batch_shape = torch.Size(batch_shape)
+        return expanded
+
+    def _particles(self, shape: torch.Size) -> list[Intensity]:
+        """The intensity for each element of `shape`, flattened."""
+        if not self._particle_shape:
+            return [self.intensity] * shape.numel()
+        index = torch.arange(self._particle_shape.numel()).view(self._particle_shape).expand(shape)
+        return [
+            Intensity([term.particle(i) for term in self.intensity.terms], self.context) for i in index.ravel().tolist()
+        ]
+
+    def log_prob(self, value: torch.Tensor) -> torch.Tensor:
+        """The exact log density per unit of model time. On a grid it is the log probability less n log(tick)."""
+        shape = torch.broadcast_shapes(self.batch_shape, value.shape[:-2])
+        values = value.expand(*shape, *value.shape[-2:]).reshape(shape.numel(), *value.shape[-2:])
+        parts = [
+            one.log_likelihood(one.table(events)) for one, events in zip(self._particles(shape), values, strict=True)
+        ]
+        return torch.stack(parts).view(shape)
+
+    def sample(self, sample_shape: Any = ()) -> torch.Tensor:
+        """Draw by thinning, seeded from torch's generator."""
+        shape, rng = torch.Size(sample_shape) + self.batch_shape, np.random.default_rng(int(torch.randint(2**62, ())))
+        out = torch.full((shape.numel(), *self.event_shape), math.inf, dtype=torch.float64)
+        for rows, intensity in zip(out, self._particles(shape), strict=True):
+            path = simulate(intensity, rng)
+            rows[: len(path.events)] = torch.from_numpy(path.events)
+            if path.capped_at is not None:
+                rows[-1] = math.nan
+                warnings.warn(f"A draw hit the cap of {self.context.max_events:,} events.", CapWarning, stacklevel=2)
+        return out.view(shape + self.event_shape)
+
+    def network(self, value: torch.Tensor) -> TemporalNetwork:
+        """One value as a network, with the log's labels and times."""
+        rows = value.detach().cpu().numpy()
+        events = rows[np.isfinite(rows[:, 2])]
+        capped_at = events[:, 2].max(initial=self.context.start) if np.isnan(rows).any() else None
+        return self.context.decode(events, capped_at)

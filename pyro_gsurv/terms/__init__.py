@@ -1,0 +1,1 @@
+"""The terms whose sum is a dyad's intensity, and their parts."""

@@ -1,0 +1,104 @@
+"""Broadcasts: one firing of a node's clock that reaches many partners at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from pyro_gsurv.history.context import Context
+from pyro_gsurv.history.features import Clock, Trigger
+from pyro_gsurv.history.views import View
+from pyro_gsurv.terms.calendar import Calendar
+from pyro_gsurv.terms.clocks import ClockTerm, PartnerRule
+from pyro_gsurv.terms.hazards import Piecewise
+from pyro_gsurv.terms.part import as_tensor
+
+MAX_SIZE = 500.0
+
+
+def log_expm1(x: torch.Tensor) -> torch.Tensor:
+    return x + torch.log(-torch.expm1(-x))
+
+
+class Broadcast(ClockTerm):
+    """Any event of a node restarts the wait until it broadcasts. Before its first, the hazard is in its last piece.
+
+    A firing takes one of `sizes` with probabilities proportional to `weights`, and draws a Poisson number of partners
+    with that mean, given that it is at least one. Its recipients are the distinct partners drawn. So each partner is
+    reached independently, which is what makes the likelihood of a set of recipients exact.
+    """
+
+    dims = {"weights": 1}
+    partners: PartnerRule
+
+    def __init__(
+        self,
+        hazard: Piecewise,
+        sizes: Sequence[float],
+        weights: Any,
+        features: Sequence[str] = (),
+        *,
+        partners: PartnerRule | None = None,
+        calendar: Calendar | None = None,
+    ) -> None:
+        super().__init__(
+            "broadcast", Clock(Trigger.ACTIVITY, tuple(features)), hazard, calendar, partners or PartnerRule()
+        )
+        self.weights = as_tensor(weights)
+        self.sizes = as_tensor(list(sizes)).to(self.weights.device)
+        if not isinstance(hazard, Piecewise):
+            raise TypeError("A broadcast needs a piecewise hazard, whose last piece serves nodes with no event yet.")
+        if self.weights.shape[-1:] != self.sizes.shape or not all(0 < size <= MAX_SIZE for size in sizes):
+            raise ValueError(f"A broadcast needs sizes above 0 and up to {MAX_SIZE:g}, and one weight for each.")
+
+    def validate(self, context: Context) -> None:
+        super().validate(context)
+        if not context.risk.directed:
+            raise ValueError("An undirected network has no senders, and so no broadcasts. Leave out that term.")
+
+    @property
+    def size_chances(self) -> torch.Tensor:
+        return self.weights / self.weights.sum()
+
+    def reach(self, partner: torch.Tensor) -> torch.Tensor:
+        """The chance of reaching each partner, for each size: shape (sizes, partners)."""
+        return torch.expm1(-self.sizes[:, None] * partner) / torch.expm1(-self.sizes)[:, None]
+
+    def _chance(self, partner: torch.Tensor) -> torch.Tensor:
+        return self.size_chances @ self.reach(partner)
+
+    def log_messages(self, view: View, single: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """For each message, the log weight of its being single events alone, and of its including a broadcast.
+
+        `view` holds sorted events and `single` their intensity under the other terms. On a grid the two weights add up
+        to the message's probability, over that of silence and over ``tick ** events``. Off it they are densities.
+        """
+        tick, (spells, hazard) = view.context.timeline.tick, self.hazards(view, 0)
+        message, first, many, group, groups = view.memo("message layout", lambda: _layout(view))
+        draws = torch.expm1(self.sizes[:, None] * self.partners.probability(view, 0, spells.rows, self.clock))
+        per_size = self.size_chances / torch.expm1(self.sizes)
+        if tick:
+            chance = -torch.expm1(-single * tick)
+            log_single = single * tick + (chance / tick).log()
+            alone = single.new_zeros(len(first)).index_add(0, message, log_single)
+            extra = torch.log1p(draws.index_select(1, many) / chance[many])
+            lone_part = ((per_size @ draws) / chance).log()
+            firing = alone + log_expm1(hazard.index_select(0, first) * tick)
+        else:
+            alone = single.index_select(0, first).log().index_fill(0, groups, -torch.inf)
+            extra, lone_part = draws.index_select(1, many).log(), (per_size @ draws).log()
+            firing = hazard.index_select(0, first).log()
+        extra = extra.new_zeros(len(self.sizes), len(groups)).index_add(1, group, extra)
+        many_part = torch.logsumexp(per_size.log()[:, None] + (log_expm1(extra) if tick else extra), 0)
+        return alone, firing + lone_part.index_select(0, first).index_copy(0, groups, many_part)
+
+
+def _layout(view: View) -> tuple[torch.Tensor, ...]:
+    """Each event's message, each message's first event, and the events and messages with several recipients."""
+    size = np.bincount(view.messages)
+    many = np.flatnonzero(size[view.messages] > 1)
+    groups, group = np.unique(view.messages[many], return_inverse=True)
+    return tuple(map(view.tensor, (view.messages, np.cumsum(size) - size, many, group, groups)))

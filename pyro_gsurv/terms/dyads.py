@@ -1,0 +1,88 @@
+"""Ways to go through the dyads at risk: all of them, or a weighted sample that gives an unbiased sum."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pyro_gsurv.history.context import Context
+
+BLOCK = 1 << 19
+
+
+class Dyads(NamedTuple):
+    """Runs (i, a, b): the node ``order[i]`` with each of ``order[a:b]``, and the reverse too if `both_ways`.
+
+    Self-loops are not among them. If only some pairs are allowed, `listed` holds those instead.
+    """
+
+    order: np.ndarray
+    runs: np.ndarray
+    weights: np.ndarray
+    both_ways: bool
+    listed: np.ndarray | None = None
+
+    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Sources, targets and weights, a bounded number at a time."""
+        if self.listed is not None:
+            for first in range(0, len(self.listed), BLOCK):
+                rows = slice(first, first + BLOCK)
+                yield self.listed[rows, 0].copy(), self.listed[rows, 1].copy(), self.weights[rows]
+            return
+        lengths = self.runs[:, 2] - self.runs[:, 1]
+        for rows in np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(np.cumsum(lengths) // BLOCK)) + 1):
+            n = lengths[rows]
+            u, weights = self.order[np.repeat(self.runs[rows, 0], n)], np.repeat(self.weights[rows], n)
+            v = self.order[np.arange(n.sum()) + np.repeat(self.runs[rows, 1] - np.cumsum(n) + n, n)]
+            yield (np.r_[u, v], np.r_[v, u], np.r_[weights, weights]) if self.both_ways else (u, v, weights)
+
+
+def _runs(*columns: np.ndarray | int) -> np.ndarray:
+    return np.column_stack(np.broadcast_arrays(*columns)).astype(np.int64)
+
+
+def all_dyads(context: Context) -> Dyads:
+    if "dyads" not in context.cache:
+        context.cache["dyads"] = sample_dyads(context, len(context.risk), np.zeros(len(context.risk)), None)
+    return context.cache["dyads"]
+
+
+def sample_dyads(context: Context, width: int, activity: np.ndarray, rng: np.random.Generator | None) -> Dyads:
+    """Every dyad of the `width` most active nodes, and about `width` more for each other node, at random."""
+    risk = context.risk
+
+    def arrange(nodes: np.ndarray) -> np.ndarray:
+        nodes = nodes[np.argsort(-activity[nodes], kind="stable")]
+        return nodes if rng is None else np.r_[nodes[:width], rng.permutation(nodes[width:])]
+
+    if risk.pairs is not None:
+        u, v = risk.pairs.T
+        listed = risk.pairs[(u != v if risk.directed else u < v) & ~np.isin(risk.pairs, context.visitors).any(1)]
+        n = len(listed)
+        if rng is not None and n > 2 * width * len(risk):
+            listed = listed[rng.integers(n, size=2 * width * len(risk))]
+        return Dyads(listed[:0, 0], listed[:0], np.full(len(listed), n / max(len(listed), 1)), False, listed)
+    if risk.bipartite:
+        sources, targets = arrange(context.ends(0)), arrange(context.ends(1))
+        order, first = np.r_[sources, targets], len(sources)
+        hubs, rest, tail = np.arange(min(width, first)), np.arange(width, first), min(first + width, len(order))
+        size = min(width * max(1, len(targets) // first), len(order) - tail)
+        starts = tail + rest * size % (len(order) - tail - size + 1)
+        exact, sampled = (
+            np.r_[_runs(hubs, first, len(order)), _runs(rest, first, tail)],
+            _runs(rest, starts, starts + size),
+        )
+        weight = (len(order) - tail) / max(size, 1)
+    else:
+        order = arrange(context.candidates)
+        hubs, rest = np.arange(min(width, len(order))), np.arange(width, len(order))
+        exact, sampled = (
+            _runs(hubs, hubs + 1, len(order)),
+            _runs(rest, rest + 1, np.minimum(rest + 1 + width, len(order))),
+        )
+        # The order is random, so every pair of these nodes is equally likely to fall in the band.
+        weight = len(rest) * (len(rest) - 1) / 2 / max((sampled[:, 2] - sampled[:, 1]).sum(), 1)
+    weights = np.r_[np.ones(len(exact)), np.full(len(sampled), weight)]
+    return Dyads(order, np.r_[exact, sampled], weights, risk.directed and not risk.bipartite)

@@ -1,0 +1,153 @@
+"""Survival models for the time since a spell opened.
+
+Everywhere, `elapsed` has shape (n,) and is in model time, and `x` has shape (n, 1 + features): a column of ones, then
+the spell's frozen features. So ``x @ coefficients`` is a linear predictor with an intercept.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from pyro_gsurv.terms.part import Part, as_tensor
+
+
+class Hazard(Part):
+    """Subclass this and write the two methods in torch. Fitting, scoring and simulation need nothing else."""
+
+    def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        """The log of the hazard at each positive `elapsed`."""
+        raise NotImplementedError
+
+    def cumulative(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        """The integral of the hazard from 0 to each positive `elapsed`: minus the log of the survival function."""
+        raise NotImplementedError
+
+
+class Piecewise(Hazard):
+    """A hazard that is constant between `cuts`. Pieces are closed on the right. On a grid, cuts move down to a tick."""
+
+    def __init__(self, cuts: Any) -> None:
+        self.cuts = tuple(map(float, cuts))
+        if not all(low < high for low, high in zip((0.0, *self.cuts), (*self.cuts, math.inf), strict=True)):
+            raise ValueError(f"Cut points must be positive, finite and increasing, not {self.cuts}.")
+
+    def log_rates(self, x: torch.Tensor) -> torch.Tensor:
+        """The log hazard in every piece, of shape (n, len(cuts) + 1)."""
+        raise NotImplementedError
+
+    def edges(self, tick: float = 0.0) -> torch.Tensor:
+        cuts = [math.floor(cut / tick + 1e-6) * tick for cut in self.cuts] if tick else self.cuts
+        return as_tensor([0.0, *cuts, math.inf])
+
+    def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        piece = torch.searchsorted(self.edges()[1:].to(x.device), elapsed.contiguous())
+        return self.log_rates(x).gather(1, piece[:, None])[:, 0]
+
+    def cumulative(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return (self.log_rates(x).exp() * torch.minimum(elapsed[:, None], self.edges().to(x.device)).diff()).sum(1)
+
+
+class PiecewiseConstant(Piecewise):
+    """The paper's hazard, ``exp(x @ coefficients[j])`` in piece j. `coefficients` is (pieces, 1 + features)."""
+
+    dims = {"coefficients": 2}
+
+    def __init__(self, cuts: Any, coefficients: Any) -> None:
+        super().__init__(cuts)
+        self.coefficients = as_tensor(coefficients)
+        if self.coefficients.shape[-2:-1] != (len(self.cuts) + 1,):
+            raise ValueError(
+                f"{len(self.cuts)} cuts need coefficients of shape ({len(self.cuts) + 1}, 1 + features), "
+                f"not {tuple(self.coefficients.shape)}."
+            )
+
+    def log_rates(self, x: torch.Tensor) -> torch.Tensor:
+        return x @ self.coefficients.T
+
+
+class Exponential(PiecewiseConstant):
+    """The constant hazard ``exp(x @ coefficients)``."""
+
+    def __init__(self, coefficients: Any) -> None:
+        super().__init__((), as_tensor(coefficients).unsqueeze(-2))
+
+
+class NeuralHazard(Piecewise):
+    """One tanh layer gives the log rates of the pieces.
+
+    `hidden` is (1 + features, units), and `output` is (1 + units, pieces) with the intercepts in its first row.
+    """
+
+    dims = {"hidden": 2, "output": 2}
+
+    def __init__(self, cuts: Any, hidden: Any, output: Any) -> None:
+        super().__init__(cuts)
+        self.hidden, self.output = as_tensor(hidden), as_tensor(output)
+
+    def log_rates(self, x: torch.Tensor) -> torch.Tensor:
+        return self.output[0] + torch.tanh(x @ self.hidden) @ self.output[1:]
+
+
+class _Shaped(Hazard):
+    """A waiting time with one shape parameter, whose scale is ``exp(-x @ coefficients)``: higher is sooner."""
+
+    dims = {"coefficients": 1, "shape": 0}
+
+    def __init__(self, coefficients: Any, shape: Any) -> None:
+        self.coefficients, self.shape = as_tensor(coefficients), as_tensor(shape)
+
+    def _log_time(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return elapsed.log() + x @ self.coefficients
+
+
+class Weibull(_Shaped):
+    """Survival ``exp(-(t / scale) ** shape)`` with ``scale = exp(-x @ coefficients)``. Bursty for a shape below 1."""
+
+    def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return self.shape * self._log_time(elapsed, x) + (self.shape / elapsed).log()
+
+    def cumulative(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return (self.shape * self._log_time(elapsed, x)).exp()
+
+
+class LogLogistic(_Shaped):
+    """Survival ``1 / (1 + (t / scale) ** shape)`` with ``scale = exp(-x @ coefficients)``."""
+
+    def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return F.logsigmoid(self.shape * self._log_time(elapsed, x)) + (self.shape / elapsed).log()
+
+    def cumulative(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return -F.logsigmoid(-self.shape * self._log_time(elapsed, x))
+
+
+class LogNormal(_Shaped):
+    """The log of the waiting time is normal, with mean ``-x @ coefficients`` and standard deviation `shape`."""
+
+    def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        z = self._log_time(elapsed, x) / self.shape
+        return -z * z / 2 - (math.sqrt(2 * math.pi) * self.shape * elapsed).log() - torch.special.log_ndtr(-z)
+
+    def cumulative(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return -torch.special.log_ndtr(-self._log_time(elapsed, x) / self.shape)
+
+
+class Gompertz(Hazard):
+    """The hazard ``exp(x @ coefficients + growth * t)``. With negative growth, some spells never end."""
+
+    dims = {"coefficients": 1, "growth": 0}
+
+    def __init__(self, coefficients: Any, growth: Any) -> None:
+        self.coefficients, self.growth = as_tensor(coefficients), as_tensor(growth)
+
+    def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return x @ self.coefficients + self.growth * elapsed
+
+    def cumulative(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        power = (self.growth * elapsed).clamp(max=600.0)
+        small = power.abs() < 1e-6
+        safe = torch.where(small, 1.0, power)  # keeps the gradient finite at zero growth
+        return (x @ self.coefficients).exp() * elapsed * torch.where(small, 1 + power / 2, safe.expm1() / safe)
