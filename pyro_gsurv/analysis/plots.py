@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,98 +11,206 @@ import pandas as pd
 from pyro_gsurv import style
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_DAYS = {"1 ms": 1e-3 / 86_400, "1 s": 1 / 86_400, "1 min": 1 / 1440, "1 h": 1 / 24, "1 d": 1, "30 d": 30, "1 y": 365}
+_MORE_DAYS = {"10 s": 10 / 86_400, "10 min": 10 / 1440, "6 h": 1 / 4, "7 d": 7}
+_DECAYED = {
+    "volume": "pair's events",
+    "reverse_volume": "reverse events",
+    "source_out": "sent by source",
+    "source_in": "received by source",
+    "source_degree": "source's activity",
+    "target_out": "sent by target",
+    "target_in": "received by target",
+    "target_degree": "target's activity",
+    "common_neighbours": "common neighbours",
+}
+_UNDECAYED = {
+    "contacts": "source's distinct contacts",
+    "message_size": "size of the last message",
+    "last_size": "size of source's last message",
+    "self_loop": "self-loop",
+    "sent": "source has just sent",
+    "silent": "source has no event yet",
+}
+
+
+def feature_label(name: str) -> str:
+    """A feature in words, with its half-life in brackets. A covariate keeps its name."""
+    kind, _, life = name.rpartition("_")
+    return f"{_DECAYED[kind]} ({life})" if kind in _DECAYED else _UNDECAYED.get(name, name)
+
+
+def waits(pieces: Iterable[str]) -> dict[str, str]:
+    """The span of elapsed time that each of a term's pieces covers. A piece's own label gives only its end."""
+    spans, low = {}, ""
+    for piece in pieces:
+        high = piece.partition(": to ")[2]
+        spans[piece] = f"{low} to {high}" if low and high else f"up to {high}" if high else f"over {low}"
+        spans[piece], low = spans[piece] if low or high else "any", high
+    return spans
 
 
 def hazards(curves: pd.DataFrame, unit: str, level: float) -> Figure:
+    """A panel per term on common axes, with the other terms in grey."""
     if curves.empty:
         raise ValueError("This model has no clock, and so no hazard to plot.")
-    figure, (panel,) = style.panels(1, size=(6.0, 4.0))
-    for i, (term, curve) in enumerate(curves.groupby("term", sort=False)):
-        colour = style.COLOURS[i % len(style.COLOURS)]
-        panel.fill_between(curve["elapsed"], curve["hazard_low"], curve["hazard_high"], color=colour, alpha=0.2, lw=0)
-        panel.plot(
-            curve["elapsed"],
-            curve["hazard"],
-            "-" if i < len(style.COLOURS) else "--",
-            color=colour,
-            label=style.literal(term),
-        )
-    bands = f", with {level:.0%} intervals" if curves["hazard_low"].notna().any() else ""
-    panel.set(
-        xscale="log", yscale="log", xlabel=f"time since the clock restarted ({unit}s)", ylabel=f"hazard (per {unit})"
-    )
-    panel.set_title(f"Hazards at average features{bands}", fontsize="medium")
-    panel.legend(frameon=False, fontsize="small")
+    terms = dict(list(curves.groupby("term", sort=False)))
+    columns = 2 if len(terms) == 4 else 3
+    figure, panels = style.panels(len(terms), columns=columns, size=(4.8, 3.2) if len(terms) == 1 else (3.4, 2.5))
+    for panel, (term, own) in zip(panels, terms.items(), strict=True):
+        for other in terms.values():
+            panel.plot(other["elapsed"], other["hazard"], color="0.82", lw=0.8, zorder=1)
+        panel.fill_between(own["elapsed"], own["hazard_low"], own["hazard_high"], color=style.MODEL, alpha=0.25, lw=0)
+        panel.plot(own["elapsed"], own["hazard"], color=style.MODEL, lw=1.6)
+        panel.set(xscale="log", yscale="log", xlim=(curves["elapsed"].min(), curves["elapsed"].max()))
+        panel.set_title(style.literal(term), loc="left", fontsize="medium")
+        if unit == "day":
+            _mark_durations(panel)
+    limits = np.array([panel.get_ylim() for panel in panels])
+    for panel in panels:
+        panel.set_ylim(limits.min(), limits.max())
+    bands = f", with {100 * level:g}% interval" if curves["hazard_low"].notna().any() else ""
+    figure.supxlabel("Time since the last event" + f" ({unit}s)" * (unit != "day"), fontsize="medium")
+    figure.supylabel(f"Hazard per {unit}{bands}", fontsize="medium" if len(terms) > 3 else "small")
     return figure
+
+
+def _mark_durations(panel: Axes) -> None:
+    """Label an axis of days in seconds, minutes and hours, if it spans enough of them."""
+    low, high = panel.get_xlim()
+    marks = _DAYS | (_MORE_DAYS if high / low < 2e4 else {})
+    marks = {text: days for text, days in marks.items() if low <= days <= high}
+    if len(marks) >= 2:
+        panel.set_xticks(list(marks.values()), list(marks))
+        panel.set_xticks([], minor=True)
+    else:
+        panel.set_xlabel("days", fontsize="small")
 
 
 def ratios(table: pd.DataFrame, level: float) -> Figure:
-    from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+    """A forest plot per term on a common axis, in an early, the middle and a late piece."""
+    from matplotlib.ticker import NullLocator
 
     if table.empty:
         raise ValueError("This model has no features or covariates, and so no ratio to plot.")
-    terms = table.groupby("term", sort=False)
-    figure, panels = style.panels(len(terms), columns=2, size=(5.4, 1.2 + 0.36 * terms["feature"].nunique().max()))
-    for panel, (term, own) in zip(panels, terms, strict=True):
-        features, pieces = own["feature"].unique().tolist(), own["piece"].unique()
-        shown = pieces[np.unique((np.array([0.15, 0.5, 0.85]) * (len(pieces) - 1)).round().astype(int))]
-        for i, piece in enumerate(shown):
-            rows, y = own[own["piece"] == piece], np.arange(len(features)) + 0.24 * (i - (len(shown) - 1) / 2)
-            panel.hlines(y, rows["ratio_low"], rows["ratio_high"], color=style.COLOURS[i], lw=1.2)
-            panel.plot(rows["ratio"], y, "o", color=style.COLOURS[i], ms=3.5, label=style.literal(f"piece {piece}"))
-        panel.axvline(1, color=style.MUTED, lw=0.8, zorder=0)
-        panel.set_yticks(range(len(features)), [style.literal(feature) for feature in features])
-        bars = f" ({level:.0%} interval)" if own["ratio_low"].notna().any() else ""
-        panel.set(xscale="log", ylim=(len(features) - 0.4, -0.6), xlabel=f"hazard ratio{bars}")
-        wide = np.ptp(np.log10(panel.get_xlim())) > 1.2
-        panel.xaxis.set(
-            major_locator=LogLocator(subs=(1, 3) if wide else (1, 1.5, 2, 3, 5, 7)), minor_formatter=NullFormatter()
+    terms = dict(list(table.groupby("term", sort=False)))
+    sizes = [own["feature"].nunique() for own in terms.values()]
+    heights = [max(sizes[i : i + 2]) + 0.5 for i in range(0, len(sizes), 2)]
+    figure, panels = style.panels(len(terms), columns=2, size=(4.9, 0.75 + 0.32 * float(np.mean(heights))))
+    figure.axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
+    key = {}
+    for panel, (term, own) in zip(panels, terms.items(), strict=True):
+        features, spans = own["feature"].unique().tolist(), list(waits(own["piece"].unique()).items())
+        last = len(spans) - 1
+        shown = [spans[i] for i in sorted({round(0.15 * last), last // 2, round(0.85 * last)})]
+        for y in range(0, len(features), 2):
+            panel.axhspan(y - 0.5, y + 0.5, color="0.955", lw=0, zorder=0)
+        for i, (piece, span) in enumerate(shown):
+            rows, at = own[own["piece"] == piece], np.arange(len(features)) + 0.26 * (i - (len(shown) - 1) / 2)
+            colour, marker = (style.COLOURS[i], "os^"[i]) if last else (style.OBSERVED, "D")
+            panel.hlines(at, rows["ratio_low"], rows["ratio_high"], color=colour, lw=1.1)
+            (key[style.literal(span)],) = panel.plot(rows["ratio"], at, marker, color=colour, ms=3.5)
+        panel.axvline(1, color=style.MUTED, lw=0.8, zorder=1)
+        panel.set_yticks(range(len(features)), [style.literal(feature_label(feature)) for feature in features])
+        panel.set(xscale="log", ylim=(len(features) - 0.5, -0.5))
+        panel.set_title(style.literal(term), loc="left", fontsize="medium")
+        panel.tick_params(axis="y", length=0)
+        panel.spines["left"].set_visible(False)
+    limits = np.array([panel.get_xlim() for panel in panels])
+    low, high = min(limits.min(), 0.79), max(limits.max(), 1.26)
+    ticks = _ratio_ticks(low, high)
+    for panel in panels:
+        panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        panel.set_xlim(low, high)
+        panel.xaxis.set_minor_locator(NullLocator())
+    bars = f", with {100 * level:g}% interval" if table["ratio_low"].notna().any() else ""
+    figure.supxlabel(f"Hazard ratio{bars}", fontsize="medium")
+    if len(key) > 1:
+        figure.legend(
+            key.values(),
+            key,
+            title="Time since the last event",
+            loc="outside upper center",
+            ncols=4,
+            frameon=False,
+            fontsize="small",
+            title_fontsize="small",
+            columnspacing=1,
+            handletextpad=0.1,
         )
-        panel.xaxis.set_major_formatter(FormatStrFormatter("%g"))
-        panel.set_title(style.literal(term), fontsize="medium", pad=20)
-        if len(pieces) > 1:
-            panel.legend(
-                frameon=False,
-                fontsize="x-small",
-                ncols=3,
-                loc="lower center",
-                bbox_to_anchor=(0.5, 0.98),
-                columnspacing=0.6,
-                handletextpad=0,
-            )
     return figure
+
+
+def _ratio_ticks(low: float, high: float) -> list[float]:
+    """Round ratios around 1, as many as fit."""
+    stride = max(1, int(np.ceil(np.log10(high / low) / 6)))
+    ladders = [
+        [0.4, 0.5, 0.67, 0.8, 1, 1.25, 1.5, 2, 2.5] if low > 0.35 and high < 2.9 else [],
+        [2.0**k for k in range(-4, 5)] if low > 0.1 and high < 12 else [],
+        [step * 10.0**k for k in range(-3, 4) for step in (1, 3)] if high / low < 2000 else [],
+        [10.0 ** (stride * k) for k in range(-6, 7)],
+    ]
+    return [tick for tick in next(filter(None, ladders)) if low <= tick <= high]
 
 
 def embedding_map(table: pd.DataFrame, activity: np.ndarray, groups: pd.Series | None, labels: int) -> Figure:
-    figure, (panel,) = style.panels(1, size=(5.6, 4.8))
+    """The first two axes, with each node's area growing with its events."""
+    figure, (panel,) = style.panels(1, size=(6.4, 4.6))
     x, y = table["z1"].to_numpy(), table["z2"].to_numpy() if "z2" in table else np.zeros(len(table))
-    group = (
-        table.get("side", pd.Series("", table.index)) if groups is None else table["node"].map(groups).fillna("unknown")
-    )
-    size = 4 + 90 * np.sqrt(activity / max(activity.max(), 1))
+    group = table.get("side", pd.Series("", table.index)) if groups is None else table["node"].map(groups)
+    group, busiest = group.astype(object).where(group.notna(), "unknown"), max(int(activity.max()), 1)
+    largest = float(np.clip(1500 / np.sqrt(len(table)), 40, 130))
+
+    def area(events: np.ndarray | int) -> np.ndarray:
+        return largest * (0.04 + 0.96 * np.asarray(events) / busiest)
+
+    key = []
     for i, name in enumerate(sorted(group.unique(), key=str)):
         own, (turn, colour) = (group == name).to_numpy(), divmod(i, len(style.COLOURS))
-        panel.scatter(
-            x[own],
-            y[own],
-            size[own],
-            style.COLOURS[colour],
-            marker="os^Dv"[turn % 5],
-            alpha=0.6,
-            lw=0,
-            label=style.literal(name),
-        )
-    placed: list[int] = []
-    for i in np.argsort(-activity, kind="stable")[: 5 * labels]:
-        clear = all(abs(x[i] - x[j]) > 0.12 * np.ptp(x) or abs(y[i] - y[j]) > 0.05 * np.ptp(y) for j in placed)
-        if clear and len(placed) < labels:
-            placed.append(int(i))
-            text = style.literal(str(table["node"].iloc[i])[:30])
-            panel.annotate(text, (x[i], y[i]), xytext=(4, 3), textcoords="offset points", fontsize="x-small")
-    panel.set(xlabel="first principal axis", ylabel="second principal axis")
+        look = {"color": style.COLOURS[colour], "marker": "os^Dv"[(turn + colour) % 5], "alpha": 0.7, "lw": 0}
+        panel.scatter(x[own], y[own], area(activity[own]), **look)  # type: ignore[arg-type]
+        if group.nunique() > 1:
+            key.append(panel.scatter([], [], 36, label=_short(name), **look))  # type: ignore[arg-type]
+    for events in sorted({max(1, int(float(f"{busiest * share:.1g}"))) for share in (0.1, 0.7)}):
+        label = f"{events:,} event{'s' * (events > 1)}"
+        key.append(panel.scatter([], [], area(events), color=style.MUTED, alpha=0.7, lw=0, label=label))
+    figure.legend(handles=key, loc="outside right upper", ncols=1 + len(key) // 22, frameon=False, fontsize="small")
+
+    spread = table.filter(regex=r"^z\d+$").var(ddof=0)
+    shares = [f" ({part / spread.sum():.0%} of the variance)" if spread.sum() > 0 else "" for part in spread]
+    panel.set(xlabel=f"Axis 1{shares[0]}", ylabel=f"Axis 2{shares[1]}" if len(shares) > 1 else "")
     panel.set_aspect("equal", "datalim")
-    panel.set_title("Embeddings: nearer nodes have a higher base rate", fontsize="medium")
-    if group.nunique() > 1:
-        panel.legend(frameon=False, fontsize="small")
+    panel.margins(0.07)
+    _name_nodes(panel, table["node"], x, y, np.argsort(-activity, kind="stable"), labels)
     return figure
+
+
+def _short(label: object) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in str(label))
+    return style.literal(text if len(text) <= 24 else f"{text[:23]}…")
+
+
+def _name_nodes(panel: Axes, nodes: pd.Series, x: np.ndarray, y: np.ndarray, order: np.ndarray, count: int) -> None:
+    """Name the first nodes in `order`, passing over any whose name would cover an earlier one."""
+    from matplotlib.patheffects import withStroke
+
+    span, middle = max(np.ptp(x), np.ptp(y)) or 1.0, (x.min() + x.max()) / 2
+    placed: list[tuple[float, float, float]] = []
+    for i in order[: 5 * count]:
+        text, side = _short(nodes.iloc[i]), 1 if x[i] <= middle else -1  # towards the middle, so that it stays inside
+        left, right = sorted([x[i], x[i] + side * span * (0.04 + 0.018 * len(text))])
+        if len(placed) < count and all(right < a or left > b or abs(y[i] - at) > 0.06 * span for a, b, at in placed):
+            placed.append((left, right, y[i]))
+            panel.annotate(
+                text,
+                (x[i], y[i]),
+                xytext=(9 * side, 8),
+                textcoords="offset points",
+                ha="left" if side > 0 else "right",
+                fontsize="x-small",
+                arrowprops={"arrowstyle": "-", "lw": 0.5, "shrinkA": 0, "shrinkB": 0, "relpos": (side < 0, 0)},
+                path_effects=[withStroke(linewidth=2, foreground="white")],
+            )

@@ -1,0 +1,76 @@
+"""The report as one HTML page, which loads nothing and runs no script."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from pyro_gsurv.analysis.plots import feature_label, waits
+from pyro_gsurv.events.describing import describe
+from pyro_gsurv.report import words
+from pyro_gsurv.report.study import Study
+
+EFFECTS = 10
+_SHOWN = ("shares", "top_links", "new_links", "prediction")
+
+
+def render(
+    study: Study,
+    title: str,
+    images: Mapping[str, bytes],
+    warned: Sequence[str],
+    missing: Mapping[str, str],
+    options: str = "",
+) -> str:
+    """The page, with these PNG `images` inside it. `missing` gives the reason for each table that is not there."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pyro_gsurv.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"whole": "{:,}".format, "percent": words.percent}
+    fit, check, line = study.fit, study.check, study.fit.context.timeline
+    return environment.get_template("template.html").render(
+        study=study,
+        fit=fit,
+        network=fit.network,
+        title=title,
+        options=options,
+        version=version("pyro-gsurv"),
+        words=words,
+        warned=warned,
+        missing=missing,
+        data=describe(fit.network),
+        unit=fit.network.axis.unit_name,
+        has_intervals=fit.posterior.size > 1,
+        level=f"{100 * study.level:g}%",
+        terms=words.TERMS | ({} if fit.network.directed else words.UNDIRECTED_TERMS),
+        half_lives={name: line.describe(life) for name, life in fit.context.half_lives.items()},
+        cycles=["time of day"] * line.daily + ["day of the week"] * line.weekly,
+        rows={name: table.to_dict("records") for name, table in study.tables.items() if name in _SHOWN},
+        checks={} if check is None else check._cells().to_dict("index"),
+        effects=_effects(study),
+        images={name: base64.b64encode(image).decode() for name, image in images.items()},
+    )
+
+
+def _effects(study: Study) -> dict[str, Any] | None:
+    """The largest ratios in each term's middle piece, among those whose interval, if any, excludes 1."""
+    if "hazard_ratios" not in study.tables:
+        return None
+    rows = []
+    for _, own in study.tables["hazard_ratios"].groupby("term", sort=False):
+        spans = waits(own["piece"].unique())
+        piece = list(spans)[(len(spans) - 1) // 2]
+        rows += own[own["piece"] == piece].assign(wait=spans[piece]).to_dict("records")
+    clear = [row for row in rows if not row["ratio_low"] <= 1 <= row["ratio_high"]]
+    largest = sorted(clear, key=lambda row: -abs(np.log(row["ratio"])))[:EFFECTS]
+    largest = [row | {"feature": feature_label(row["feature"])} for row in largest]
+    return {"total": len(rows), "excluding": len(clear), "largest": largest}
