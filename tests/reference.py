@@ -1,0 +1,482 @@
+"""The model in plain Python, straight from its definitions. It is slow, and shares no code with the package.
+
+An event is (source, target, time), nodes are 0 to n - 1, and an undirected dyad has source <= target.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+EPSILON = 1e-9
+
+
+def dot(a, b):
+    return sum(x * y for x, y in zip(a, b, strict=True))
+
+
+def softplus(x):
+    return math.log1p(math.exp(x))
+
+
+@dataclass
+class Pieces:
+    """exp(x · coefficients[j]) in piece j, or with `hidden` a tanh layer whose output weights are the coefficients."""
+
+    cuts: tuple
+    coefficients: list
+    hidden: list | None = None
+
+    def rates(self, x):
+        if self.hidden is None:
+            return [math.exp(dot(x, row)) for row in self.coefficients]
+        units = [1.0, *(math.tanh(dot(x, column)) for column in zip(*self.hidden, strict=True))]
+        return [math.exp(dot(units, column)) for column in zip(*self.coefficients, strict=True)]
+
+    def rate(self, elapsed, x):
+        return self.rates(x)[sum(cut < elapsed for cut in self.cuts)]
+
+    def integral(self, low, high, x):
+        edges = itertools.pairwise([0.0, *self.cuts, math.inf])
+        return sum(rate * max(min(b, high) - max(a, low), 0) for rate, (a, b) in zip(self.rates(x), edges, strict=True))
+
+    def on_grid(self, tick):
+        return replace(self, cuts=tuple(math.floor(cut / tick + EPSILON) * tick for cut in self.cuts))
+
+
+@dataclass
+class Smooth:
+    """A waiting time given by its density and its survival function."""
+
+    family: str
+    coefficients: list
+    shape: float
+
+    def density_and_survival(self, t, x):
+        speed, k = math.exp(dot(x, self.coefficients)), self.shape
+        if self.family == "weibull":
+            survival = math.exp(-((speed * t) ** k))
+            return k * speed * (speed * t) ** (k - 1) * survival, survival
+        if self.family == "loglogistic":
+            return k * speed * (speed * t) ** (k - 1) / (1 + (speed * t) ** k) ** 2, 1 / (1 + (speed * t) ** k)
+        if self.family == "lognormal":
+            z = math.log(speed * t) / k
+            return math.exp(-z * z / 2) / (t * k * math.sqrt(2 * math.pi)), math.erfc(z / math.sqrt(2)) / 2
+        if self.family == "gompertz":
+            survival = math.exp(-speed * math.expm1(k * t) / k)
+            return speed * math.exp(k * t) * survival, survival
+        assert self.family == "lomax"
+        return k * speed * (1 + speed * t) ** (-k - 1), (1 + speed * t) ** -k
+
+    def rate(self, elapsed, x):
+        density, survival = self.density_and_survival(elapsed, x)
+        return density / survival
+
+    def integral(self, low, high, x):
+        before, after = (self.density_and_survival(t, x)[1] if t > EPSILON**2 else 1.0 for t in (low, high))
+        return math.log(before / after)
+
+
+@dataclass
+class Calendar:
+    """Log factors by piece of a trend, and by the weekday and hour of the datetime `local(time)`."""
+
+    trend: list
+    cuts: tuple
+    weekly: list | None = None
+    daily: list | None = None
+    local: Callable | None = None
+
+    def __call__(self, time):
+        log = self.trend[sum(cut < time - EPSILON for cut in self.cuts)]
+        if self.local:
+            moment = self.local(time)
+            log += self.weekly[moment.weekday()] + self.daily[moment.hour]
+        return math.exp(log)
+
+
+@dataclass
+class Base:
+    offset: float
+    sociality: list
+    position: list
+    receptivity: list | None = None
+    loop: float = 0.0
+    effects: dict = field(default_factory=dict)
+    calendar: Calendar | None = None
+    distance: Callable = math.dist
+    activation: Callable = softplus
+
+
+@dataclass
+class Term:
+    """`clock` is dyad, follow-up, reply, sending, receiving or broadcast. With `role`, its node is the target."""
+
+    clock: str
+    hazard: Pieces | Smooth
+    features: tuple = ()
+    role: int = 0
+    pools: dict = field(default_factory=lambda: {"uniform": 1.0})
+    calendar: Calendar | None = None
+    replaces: bool = False
+    sizes: dict = field(default_factory=dict)
+    frailty: list | None = None
+
+    @property
+    def on_nodes(self):
+        return self.clock in ("sending", "receiving", "broadcast")
+
+
+@dataclass
+class World:
+    """A process on the window (start, end]. If it is bipartite, the first half of its nodes are the sources."""
+
+    n: int
+    kind: str
+    start: float
+    end: float
+    base: Base
+    terms: list
+    tick: float = 0.0
+    loops: bool = False
+    presence: dict = field(default_factory=dict)  # node: (entry, exit), both included
+    forbidden: tuple = ()
+    past: list = field(default_factory=list)
+    features: dict = field(default_factory=dict)  # name: (kind, half-life, cap, center, scale)
+    yardsticks: dict = field(default_factory=dict)  # for relative features, name: (typical, until, final)
+    half_lives: dict = field(default_factory=dict)
+    covariates: dict = field(default_factory=dict)  # name: function of source and target
+    breaks: tuple = ()  # where a calendar factor may change
+
+    @property
+    def directed(self):
+        return self.kind != "undirected"
+
+    def dyad(self, u, v):
+        return (u, v) if self.directed else (min(u, v), max(u, v))
+
+    def side(self, role):
+        half = self.n // 2
+        return range(self.n) if self.kind != "bipartite" else range(half, self.n) if role else range(half)
+
+    @cached_property
+    def dyads(self):
+        pairs = {self.dyad(u, v) for u in self.side(0) for v in self.side(1) if u != v or self.loops}
+        return sorted(pairs - set(self.forbidden))
+
+    def at_risk(self, u, v, time):
+        spans = (self.presence[node] for node in (u, v) if node in self.presence)
+        return self.dyad(u, v) in self.dyads and all(a - EPSILON <= time <= b + EPSILON for a, b in spans)
+
+    def base_rate(self, u, v):
+        base = self.base
+        predictor = 2 * base.offset + base.sociality[u] + (base.receptivity or base.sociality)[v] + base.loop * (u == v)
+        predictor += sum(effect * self.covariates[name](u, v) for name, effect in base.effects.items())
+        return base.activation(predictor - base.distance(base.position[u], base.position[v]))
+
+
+def arrows(world, events):
+    """The events, and if they are undirected their mirror images too."""
+    return events if world.directed else events + [(v, u, t) for u, v, t in events if u != v]
+
+
+def neighbours(events):
+    """For each node, the time of its latest event with each other node."""
+    latest = defaultdict(dict)
+    for u, v, time in events:
+        if u != v:
+            latest[u][v] = latest[v][u] = time
+    return latest
+
+
+def statistic(world, events, kind, half_life, u, v, now):
+    """A raw feature of the dyad u→v, or of the node u if v is None, from the events up to and including `now`."""
+    events = [event for event in events if event[2] <= now]
+    both = arrows(world, events)
+
+    def decay(time):
+        return 0.5 ** ((now - time) / half_life)
+
+    def size(source, time):
+        return sum(a == source and t == time for a, _, t in events) if world.directed else 1
+
+    if kind.startswith(("source", "target")):
+        end, way = kind.split("_")
+        ends = slice(*{"out": (0, 1), "in": (1, 2), "degree": (0, 2)}[way if world.directed else "degree"])
+        degrees = [sum(decay(event[2]) for event in events if node in event[ends]) for node in (u, v)]
+        return (degrees if world.directed else sorted(degrees, reverse=True))[end == "target"]
+    if kind == "volume":
+        return sum(decay(t) for a, b, t in both if (a, b) == (u, v))
+    if kind == "reverse_volume":
+        return sum(decay(t) for a, b, t in both if (a, b) == (v, u) and u != v)
+    near = neighbours(events)
+    if kind == "common_neighbours" and world.kind == "bipartite":
+        paths = [(a, b) for a in near[u] for b in near[v] if a != v and b != u and b in near[a]]
+        return sum(decay(max(near[u][a], near[v][b])) for a, b in paths)
+    if kind == "common_neighbours":
+        return sum(decay(max(near[u][w], near[v][w])) for w in near[u] if w in near[v])
+    if kind == "contacts":
+        return len(near[u]) if world.directed else max(len(near[u]), len(near[v]))
+    if kind == "message_size":
+        opening = [a for a, b, t in events if t == now and (u in (a, b) if v is None else {a, b} == {u, v})]
+        return max((size(source, now) for source in opening), default=0)
+    if kind == "last_size":
+        return next((size(u, t) for t in sorted((t for a, _, t in both if a == u), reverse=True)), 0)
+    return {
+        "self_loop": u == v,
+        "sent": any(a == u and t == now for a, _, t in both),
+        "silent": not any(u in event[:2] for event in events),
+    }[kind]
+
+
+class Log:
+    """A world after some events. Every method looks ahead from the last of them."""
+
+    def __init__(self, world, events=()):
+        self.world, self.events, self.frozen, self.choices = world, [], {}, {}
+        self.add([*world.past, *events])
+
+    def add(self, events):
+        self.events += sorted(events, key=lambda event: event[2])
+        self.choices = {}
+
+    def spell(self, term, u, v=None):
+        """When the term's spell on the dyad u→v (or the node u) opened, and its features. None if none is open."""
+        world, opened, latest = self.world, -math.inf, []
+        for a, b, time in reversed(self.events):
+            if time < opened:
+                break
+            if u in (a, b) if v is None else (a, b) == (u, v) or (term.clock != "dyad" and (b, a) == (u, v)):
+                opened = time
+                latest.append((a, b))
+        if v is None:
+            state = "sending" if not world.directed or any(a == u for a, _ in latest) else "receiving"
+        else:
+            state = "reply" if u != v and (v, u) in latest else "follow-up"
+        if term.clock != "broadcast" and not (latest and term.clock in ("dyad", state)):
+            return None
+        key = term.features, u, v, opened
+        if key not in self.frozen:
+            self.frozen[key] = [1.0, *(self.feature(name, u, v, opened) for name in term.features)]
+        return opened, self.frozen[key]
+
+    def feature(self, name, u, v, now):
+        if name in self.world.covariates:
+            return self.world.covariates[name](u, u if v is None else v)
+        kind, half_life, cap, center, scale = self.world.features[name]
+        value = statistic(self.world, self.events, kind, half_life, u, v, now)
+        if name in self.world.yardsticks:
+            typical, until, final = self.world.yardsticks[name]
+            traffic = sum(0.5 ** ((now - t) / half_life) for _, _, t in arrows(self.world, self.events) if t <= now)
+            value *= typical / (max(traffic, 1.0) if now <= until else final)
+        return (math.log1p(min(value, cap)) - center) / scale
+
+    def pool(self, name, u, role, time):
+        """Each node's share of one pool, when u picks."""
+        world, counts = self.world, defaultdict(float)
+        if name == "uniform":
+            return defaultdict(float, dict.fromkeys(world.side(1 - role), 1 / len(world.side(1 - role))))
+        if name == "friends":
+            near, paths = neighbours(self.events), [[u]]
+            for _ in range(3 if world.kind == "bipartite" else 2):
+                paths = [[*path, node] for path in paths for node in near[path[-1]] if node not in path]
+            for path in paths:
+                counts[path[-1]] += 1
+        else:
+            kind, life = name.split("_")
+            for a, b, t in arrows(world, self.events):
+                node, counted = {"sent": (b, a == u), "received": (a, b == u), "active": (a, 1), "popular": (b, 1)}[
+                    kind
+                ]
+                counts[node] += counted * 0.5 ** ((time - t) / world.half_lives[life])
+        total = 1 + sum(counts.values())
+        if name.startswith(("active", "popular")):
+            counts[u] = 0.0
+        return defaultdict(float, {node: count / total for node, count in counts.items()})
+
+    def candidates(self, u, role, time):
+        return [v for v in range(self.world.n) if self.world.at_risk(*((v, u) if role else (u, v)), time)]
+
+    def partners(self, term, u, time):
+        """The chance that u picks each partner at risk."""
+        key = id(term), u, time
+        if key not in self.choices:
+            pools = [self.pool(name, u, term.role, time) for name in term.pools]
+            nodes = self.candidates(u, term.role, time)
+            weights = {v: dot(term.pools.values(), [pool[v] for pool in pools]) for v in nodes}
+            self.choices[key] = {v: weight / sum(weights.values()) for v, weight in weights.items()}
+        return self.choices[key]
+
+    def hazard(self, term, key, time, over=None):
+        """A spell's hazard at `time`, or its integral `over` an interval on which the calendar is as at `time`."""
+        if (spell := self.spell(term, *key)) is None:
+            return 0.0
+        (opened, x), hazard, stepwise = spell, term.hazard, isinstance(term.hazard, Pieces)
+        if stepwise and self.world.tick:
+            hazard = hazard.on_grid(self.world.tick)
+        factor = term.calendar(time if stepwise else opened) if term.calendar else 1.0
+        if term.frailty:
+            nodes = key[:1] if self.world.directed else key
+            factor *= math.exp(sum(term.frailty[node] for node in nodes) / len(nodes))
+        if over is None:
+            return factor * hazard.rate(time - opened, x)
+        if opened == -math.inf:
+            return factor * hazard.rates(x)[-1] * (over[1] - over[0])
+        return factor * hazard.integral(over[0] - opened, over[1] - opened, x)
+
+    def base(self, u, v, time):
+        world = self.world
+        if any(term.replaces and self.spell(term, u, v) for term in world.terms):
+            return 0.0
+        return world.base_rate(u, v) * (world.base.calendar(time) if world.base.calendar else 1.0)
+
+    def rate(self, term, key, time):
+        """A spell's hazard at `time`. On a grid, its mean over the tick that ends there."""
+        tick = self.world.tick
+        return self.hazard(term, key, time, (time - tick, time)) / tick if tick else self.hazard(term, key, time)
+
+    def parts(self, u, v, time):
+        """The dyad's expected events per unit of time, from the base and then from each term."""
+        u, v = self.world.dyad(u, v)
+        if not self.world.at_risk(u, v, time):
+            return [0.0] * (1 + len(self.world.terms))
+        parts = [self.base(u, v, time)]
+        for term in self.world.terms:
+            ends = {(v, u) if term.role else (u, v)} if self.world.directed else {(u, v), (v, u)}
+            total = 0.0 if term.on_nodes else self.rate(term, (u, v), time)
+            for node, partner in ends if term.on_nodes else ():
+                if rate := self.rate(term, (node,), time):
+                    chance = self.partners(term, node, time)[partner]
+                    if term.sizes:
+                        reach = [math.expm1(-size * chance) / math.expm1(-size) for size in term.sizes]
+                        chance = dot(term.sizes.values(), reach) / sum(term.sizes.values())
+                    total += rate * chance
+            parts.append(total)
+        return parts
+
+    def intensity(self, u, v, time):
+        return sum(self.parts(u, v, time))
+
+    def single(self, u, v, time):
+        """The intensity of events that are not part of a broadcast."""
+        base, *parts = self.parts(u, v, time)
+        return base + sum(part for part, term in zip(parts, self.world.terms, strict=True) if not term.sizes)
+
+    def audience(self, term, u, recipients, time):
+        """The chance that a broadcast of u reaches exactly these recipients."""
+        partners, total = self.partners(term, u, time), 0.0
+        for size, weight in term.sizes.items():
+            missed = {v: math.exp(-size * chance) for v, chance in partners.items()}
+            chance = math.prod(1 - miss if v in recipients else miss for v, miss in missed.items())
+            total += weight * chance / (1 - math.exp(-size))
+        return total / sum(term.sizes.values())
+
+    def firings(self, low, high):
+        """The expected number of firings in (low, high], if no event intervenes."""
+        world, total = self.world, 0.0
+        if world.tick:
+            edges = [k * world.tick for k in range(round(low / world.tick), round(high / world.tick) + 1)]
+        else:
+            changes = itertools.chain(world.breaks, *world.presence.values())
+            edges = sorted({low, high, *(time for time in changes if low < time < high)})
+        for a, b in itertools.pairwise(edges):
+            time = b if world.tick else (a + b) / 2
+            dyads = [dyad for dyad in world.dyads if world.at_risk(*dyad, time)]
+            total += sum(self.base(*dyad, time) for dyad in dyads) * (b - a)
+            for term in world.terms:
+                nodes = {(u,) for dyad in dyads for u in ([dyad[term.role]] if world.directed else dyad)}
+                total += sum(self.hazard(term, key, time, (a, b)) for key in (nodes if term.on_nodes else dyads))
+        return total
+
+    @property
+    def broadcast(self):
+        return next((term for term in self.world.terms if term.sizes), None)
+
+    def tick_probability(self, dyads, time):
+        """The chance that exactly these dyads have an event in the tick that ends at `time`."""
+        world, term, probability = self.world, self.broadcast, 1.0
+        for u in range(world.n):
+            targets = [b for a, b in dyads if a == u]
+            chance = {v: -math.expm1(-self.single(u, v, time) * world.tick) for a, v in world.dyads if a == u}
+            fires = (
+                -math.expm1(-self.rate(term, (u,), time) * world.tick) if term and self.candidates(u, 0, time) else 0
+            )
+            total = 0.0
+            for size in range(len(targets) + 1 if fires else 1):
+                for reached in itertools.combinations(targets, size):
+                    rest = math.prod(p if v in targets else 1 - p for v, p in chance.items() if v not in reached)
+                    total += rest * (fires * self.audience(term, u, reached, time) if reached else 1 - fires)
+            probability *= total
+        return probability
+
+    def instant_density(self, dyads, time):
+        """In continuous time, the density of these events at one instant."""
+        if (term := self.broadcast) is None:
+            return math.prod(self.intensity(u, v, time) for u, v in dyads)
+        density = 1.0
+        for u in {u for u, _ in dyads}:
+            targets = [b for a, b in dyads if a == u]
+            alone = self.single(u, targets[0], time) if len(targets) == 1 else 0.0
+            density *= alone + self.rate(term, (u,), time) * self.audience(term, u, targets, time)
+        return density
+
+
+def by_time(events):
+    """Each timestamp in order, with the dyads that have an event then."""
+    groups = defaultdict(list)
+    for u, v, time in events:
+        groups[time].append((u, v))
+    return sorted(groups.items())
+
+
+def log_likelihood(world, events):
+    """The log density per unit of time. On a grid, the log probability less log(tick) for each event."""
+    log, total, now = Log(world), 0.0, world.start
+    for time, dyads in by_time(events):
+        total -= log.firings(now, time - world.tick)
+        if world.tick:
+            total += math.log(log.tick_probability(dyads, time) / world.tick ** len(dyads))
+        else:
+            total += math.log(log.instant_density(dyads, time))
+        log.add([(u, v, time) for u, v in dyads])
+        now = time
+    return total - log.firings(now, world.end)
+
+
+def rescaled_gaps(world, events):
+    """The integrated rate of firings between successive timestamps."""
+    log, gaps, now = Log(world), [], world.start
+    for time, dyads in by_time(events):
+        gaps.append(log.firings(now, time))
+        log.add([(u, v, time) for u, v in dyads])
+        now = time
+    return gaps
+
+
+def algorithm_1(world, rng, max_events=10_000):
+    """The paper's thinning, line by line, for piecewise constant hazards in continuous time."""
+
+    def peak(calendar):
+        return math.exp(max(calendar.trend)) if calendar else 1.0
+
+    def bound():
+        total = sum(world.base_rate(*dyad) for dyad in world.dyads) * peak(world.base.calendar)
+        for term in world.terms:
+            spells = [log.spell(term, *key) for key in (zip(range(world.n)) if term.on_nodes else world.dyads)]
+            total += sum(max(term.hazard.rates(x)) for _, x in filter(None, spells)) * peak(term.calendar)
+        return total
+
+    log, s, sample = Log(world), world.start, []
+    highest = bound()
+    while s < world.end and len(sample) < max_events:
+        s += rng.exponential(1 / highest)
+        intensities = [log.intensity(u, v, s) for u, v in world.dyads]
+        assert sum(intensities) <= highest * (1 + EPSILON)
+        if s < world.end and rng.random() <= sum(intensities) / highest:
+            u, v = world.dyads[rng.choice(len(intensities), p=[rate / sum(intensities) for rate in intensities])]
+            sample.append((u, v, s))
+            log.add(sample[-1:])
+            highest = bound()
+    return sample

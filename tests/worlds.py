@@ -1,0 +1,281 @@
+"""Small random processes in the reference's terms, and the same processes built from the package's parts."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import reference as ref
+import torch
+
+import pyro_gsurv as gs
+from pyro_gsurv.history.features import Yardstick
+from pyro_gsurv.terms.part import Part
+
+KINDS = ("directed", "undirected", "bipartite")
+TICK = 0.3  # not a binary fraction, so that times on the grid are rounded
+TREND_CUTS = (9 * TICK, 18 * TICK)
+HALF_LIVES = {"short": 0.7, "long": 4.0}
+POOLS = ("sent_short", "received_long", "active_short", "popular_long", "friends", "uniform")
+NODE_FEATURES = ("source_out", "source_in", "source_degree", "contacts", "message_size", "sent", "silent", "last_size")
+DYAD_FEATURES = (
+    *NODE_FEATURES[:5],
+    *("target_out", "target_in", "target_degree", "volume", "reverse_volume", "common_neighbours", "self_loop"),
+)
+AGES, TEAMS = [0.3, -0.4, 1.1, 0.0, 0.8, -0.9], ["a", "b", "a", "b", "b", "a"]
+BOSSES = {(0, 3): 1.0, (1, 4): -0.5, (2, 3): 2.0}
+
+
+class Lomax(gs.Hazard):
+    """A user's own hazard."""
+
+    def __init__(self, coefficients, shape):
+        self.coefficients, self.shape = (torch.as_tensor(x, dtype=torch.float64) for x in (coefficients, shape))
+
+    def log_hazard(self, elapsed, x):
+        return self.shape.log() - (elapsed + (-x @ self.coefficients).exp()).log()
+
+    def cumulative(self, elapsed, x):
+        return self.shape * (elapsed * (x @ self.coefficients).exp()).log1p()
+
+
+FAMILIES = {
+    "weibull": gs.Weibull,
+    "lognormal": gs.LogNormal,
+    "loglogistic": gs.LogLogistic,
+    "gompertz": gs.Gompertz,
+    "lomax": Lomax,
+}
+
+
+def manhattan(a, b):
+    return sum(abs(x - y) for x, y in zip(a, b, strict=True))
+
+
+IN_TORCH = {manhattan: lambda a, b: (a - b).abs().sum(-1), math.exp: torch.exp}
+
+
+def covariate_values(kind):
+    """Each covariate's value for a dyad, by the name that the package gives it."""
+    age = [value - sum(AGES) / len(AGES) for value in AGES]
+    values = {
+        "same(team)": lambda u, v: TEAMS[u] == TEAMS[v],
+        "difference(age)": lambda u, v: abs(AGES[u] - AGES[v]),
+    }
+    if kind == "undirected":
+        return values | {
+            "sender(age)": lambda u, v: age[u] + age[v],
+            "categories(team): a – b": lambda u, v: TEAMS[u] != TEAMS[v],
+            "categories(team): b – b": lambda u, v: TEAMS[u] == TEAMS[v] == "b",
+            "boss": lambda u, v: BOSSES.get((min(u, v), max(u, v)), 0.0),
+        }
+    return values | {
+        "sender(age)": lambda u, v: age[u],
+        "receiver(team): b vs a": lambda u, v: TEAMS[v] == "b",
+        "categories(team): b → a": lambda u, v: (TEAMS[u], TEAMS[v]) == ("b", "a"),
+        "boss": lambda u, v: BOSSES.get((u, v), 0.0),
+    }
+
+
+def covariates(kind):
+    people = pd.DataFrame({"node": range(len(AGES)), "age": AGES, "team": TEAMS})
+    bosses = pd.DataFrame([(*pair, value) for pair, value in BOSSES.items()], columns=["from", "to", "value"])
+    return [
+        *(gs.Same(people, "team"), gs.Difference(people, "age"), gs.Sender(people, "age")),
+        *(gs.Categories(people, "team"), gs.Relation(bosses, "boss", value="value")),
+        *([] if kind == "undirected" else [gs.Receiver(people, "team")]),
+    ]
+
+
+def random_events(world, rng, low, high, timestamps):
+    """Events in (low, high] with ties, messages to several partners and replies at one instant. Node 5 stays silent."""
+    if world.tick:
+        ticks = np.arange(round(low / world.tick), round(high / world.tick)) + 1
+        times = rng.choice(ticks, min(timestamps, len(ticks)), replace=False) * world.tick
+    else:
+        times = rng.uniform(low, high, timestamps)
+    events = set()
+    for time in times.tolist():
+        dyads = [dyad for dyad in world.dyads if world.at_risk(*dyad, time) and 5 not in dyad]
+        u, v = dyads[rng.integers(len(dyads))]
+        for a, b in dyads:
+            chance = 1 if (a, b) == (u, v) else 0.3 if a == u or (a, b) == (v, u) else 0.04
+            if rng.random() < chance:
+                events.add((a, b, time))
+    return sorted(events, key=lambda event: (event[2], event))
+
+
+def random_world(kind, tick=0.0, *options, seed=0, n=None, level=-1.5):
+    """A process with every clock, feature and pool that its kind allows, whose window starts mid-history.
+
+    The options are loops, presence, pairs, covariates, calendar, replace, broadcast, custom (distance and activation),
+    smooth (hazards) and senders (no receiver clock).
+    """
+    rng, n = np.random.default_rng(seed), n or (6 if kind == "bipartite" or "covariates" in options else 5)
+    values = covariate_values(kind) if "covariates" in options else {}
+    smooth = itertools.cycle(["weibull", "lognormal", "loglogistic", "lomax"])
+
+    def normal(scale, *shape):
+        return rng.normal(0, scale, shape).tolist()
+
+    def calendar():
+        return ref.Calendar(normal(0.4, 3), TREND_CUTS) if "calendar" in options else None
+
+    def frailty():
+        return normal(0.4, n) if rng.random() < 0.7 else None
+
+    def term(clock, role=0, **more):
+        names = (*DYAD_FEATURES, *values)
+        if clock in ("sending", "receiving", "broadcast"):
+            own = ("receiver(team): b vs a",) if role else ("sender(age)",)
+            names = (*NODE_FEATURES, *(own if values and kind != "undirected" else ()))
+            more["pools"] = dict(zip(POOLS, rng.lognormal(0.5, 0.7, len(POOLS)).tolist(), strict=True))
+        rows = [[level - 0.7 * piece, *normal(0.12, len(names))] for piece in range(3)]
+        hazard = ref.Pieces((0.7, 2.0), rows)
+        if "smooth" in options and clock != "broadcast":
+            hazard = ref.Smooth(next(smooth), rows[1], rng.uniform(0.6, 1.3))
+        return ref.Term(clock, hazard, names, role, calendar=calendar(), frailty=frailty(), **more)
+
+    base = ref.Base(-0.7, normal(0.4, n), normal(0.6, n, 2), normal(0.4, n) if kind == "directed" else None, 0.6)
+    base = replace(base, effects=dict(zip(values, normal(0.3, len(values)), strict=True)), calendar=calendar())
+    if "custom" in options:
+        base = replace(base, distance=manhattan, activation=math.exp)
+    terms = [term("dyad", replaces="replace" in options), term("follow-up"), term("sending")]
+    if kind == "directed":
+        terms += [term("reply"), term("receiving")]
+    if kind != "undirected" and "senders" not in options:
+        terms += [term("receiving", 1), term("sending", 1)]
+    if "broadcast" in options:
+        terms.append(term("broadcast", sizes={1.0: 2.0, 3.0: 1.0}))
+    features = {
+        name: (name, 1.0 + 0.3 * i, 2.5 + i % 3, 0.5, 0.8)
+        for i, name in enumerate(sorted({*NODE_FEATURES, *DYAD_FEATURES}))
+    }
+    world = ref.World(
+        *(n, kind, 6 * TICK, 28 * TICK, base, terms, tick, "loops" in options),
+        presence={1: (11 * TICK, math.inf), n - 2: (2 * TICK, 20 * TICK)} if "presence" in options else {},
+        forbidden=((0, n - 2), (1, n - 1)) if "pairs" in options else (),
+        features=features,
+        yardsticks=dict.fromkeys(("source_in", "target_out", "reverse_volume"), (3.0, 20.5 * TICK, 2.0)),
+        half_lives=HALF_LIVES,
+        covariates=values,
+        breaks=TREND_CUTS,
+    )
+    return replace(world, past=random_events(world, rng, 0.0, world.start, 5))
+
+
+def risk_set(world):
+    bipartite = world.kind == "bipartite"
+    nodes = (list(world.side(0)), list(world.side(1))) if bipartite else world.n
+    risk = gs.RiskSet.of(nodes, world.directed, bipartite, world.loops)
+    if world.presence:
+        entry, exit = np.transpose([world.presence.get(node, (-np.inf, np.inf)) for node in range(world.n)])
+        risk = replace(risk, entry=entry, exit=exit)
+    if world.forbidden:
+        pairs = [arrow[:2] for arrow in ref.arrows(world, [(u, v, 0) for u, v in world.dyads])]
+        risk = replace(risk, pairs=np.array(sorted(pairs)))
+    return risk
+
+
+def context(world, **changes):
+    risk, yardsticks = risk_set(world), {name: Yardstick(*fields) for name, fields in world.yardsticks.items()}
+    columns = [column for one in covariates(world.kind) for column in one.columns(risk)] if world.covariates else []
+    return gs.Context(
+        risk,
+        world.end,
+        world.start,
+        gs.Timeline(tick=world.tick, bin_width=3 * TICK, trend_cuts=TREND_CUTS),
+        np.array(world.past),
+        {name: gs.Feature(*fields, yardsticks.get(name)) for name, fields in world.features.items()},
+        world.half_lives,
+        tuple(columns),
+        max_events=2000,
+    ).replace(**changes)
+
+
+def hazard(spec):
+    if isinstance(spec, ref.Smooth):
+        return FAMILIES[spec.family](spec.coefficients, spec.shape)
+    if spec.hidden is not None:
+        return gs.NeuralHazard(spec.cuts, spec.hidden, spec.coefficients)
+    return gs.PiecewiseConstant(spec.cuts, spec.coefficients) if spec.cuts else gs.Exponential(spec.coefficients[0])
+
+
+def terms(world):
+    """The package's terms, in the order of `Log.parts`."""
+
+    def calendar(spec):
+        return spec and gs.Calendar(spec.trend, spec.weekly, spec.daily)
+
+    base = world.base
+    custom = {name: IN_TORCH[f] for name in ("distance", "activation") if (f := getattr(base, name)) in IN_TORCH}
+    built = [
+        gs.LatentRate(
+            *(base.offset, base.sociality, base.position),
+            receptivity=base.receptivity,
+            loop=base.loop,
+            covariates=list(base.effects),
+            effects=list(base.effects.values()) or None,
+            calendar=calendar(base.calendar),
+            **custom,
+        )
+    ]
+    for term in world.terms:
+        own = hazard(term.hazard)
+        options = {"features": term.features, "calendar": calendar(term.calendar), "frailty": term.frailty}
+        if term.on_nodes:
+            options["partners"] = gs.PartnerRule(list(term.pools), list(term.pools.values()))
+        if term.clock == "broadcast":
+            built.append(gs.Broadcast(own, list(term.sizes), list(term.sizes.values()), **options))
+        elif term.on_nodes:
+            built += (gs.ReceiverClock if term.role else gs.SenderClock)(**{f"after_{term.clock}": own}, **options)
+        elif term.clock == "dyad":
+            built += gs.DyadClock(own, replace=term.replaces, **options)
+        else:
+            built += gs.PairClock(**{term.clock.replace("-", "_"): own}, **options)
+    return built
+
+
+def process(world, **changes):
+    return gs.NetworkProcess(terms(world), context(world, **changes))
+
+
+def given(world, **changes):
+    """A fit whose one draw is this world's parameters."""
+    return gs.from_parameters(terms(world), context(world, **changes), progress=False)
+
+
+def parameters(parts):
+    """The parameter tensors of these terms, by a name that says where each is."""
+    found = {}
+    for i, part in enumerate(parts):
+        for name, value in vars(part).items():
+            if isinstance(value, Part):
+                found |= {f"{i}.{name}.{inner}": tensor for inner, tensor in parameters([value]).items()}
+            elif isinstance(value, torch.Tensor) and value.numel() and name != "sizes":
+                found[f"{i}.{name}"] = value
+    return found
+
+
+def value(events):
+    return torch.tensor(events, dtype=torch.float64).reshape(-1, 3)
+
+
+def network(world, events):
+    return context(world).decode(value(events).numpy())
+
+
+def events_of(network):
+    return list(
+        zip(
+            *(column[network.n_past :].tolist() for column in (network.source, network.target, network.time)),
+            strict=True,
+        )
+    )
+
+
+def case(*words):
+    """A world's kind, grid and options, from words such as "directed", "grid" and "loops"."""
+    kind, *options = " ".join(words).split()
+    return kind, TICK if "grid" in options else 0.0, *options
