@@ -266,10 +266,10 @@ def score(
 @option("--continue", "onward", is_flag=True, help="Continue the fitted log until --end.")
 @_together(SEED, CAP, COMMON, click.pass_obj)
 def simulate(console: Console, saved: Path, out: Path, force: bool, replicates: int, onward: bool, **how: Any) -> None:
-    """Simulate logs from a saved fit, by default over the fitted period.
+    """Simulate logs from a saved fit.
 
-    The table has the columns replicate, source, target, time and capped. A capped replicate hit the limit on events,
-    and ends early.
+    By default they cover the fitted period. The table has the columns replicate, source, target, time and capped. A
+    capped replicate hit the limit on events, and ends early.
     """
     if onward:
         _refuse_flags(["start"], "begins from nothing, so it cannot go with --continue")
@@ -393,7 +393,7 @@ def _explain(error: BaseException, console: Console) -> tuple[str, int]:
     elif isinstance(error, OSError) and error.strerror:
         text, status = f"Error: {error.strerror}{f': {error.filename}' * bool(error.filename)}.", 1
     elif isinstance(error, ValueError | MemoryError | OSError):
-        text, status = f"Error: {console.reword(str(error) or 'There was not enough memory.')}", 1
+        text, status = f"Error: {console.reword(str(error) or type(error).__name__)}", 1
     else:
         what = console.reword(f"{type(error).__name__}: {error}").rstrip(".")
         text, status = f"Error: unexpected {what}. Set GSURV_DEBUG=1 for the traceback.", 1

@@ -12,6 +12,7 @@ from pyro_gsurv import style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 _DAYS = {"1 ms": 1e-3 / 86_400, "1 s": 1 / 86_400, "1 min": 1 / 1440, "1 h": 1 / 24, "1 d": 1, "30 d": 30, "1 y": 365}
@@ -39,7 +40,8 @@ _UNDECAYED = {
 
 def feature_label(name: str) -> str:
     """A feature in words, with its half-life in brackets. A covariate keeps its name."""
-    kind, _, life = name.rpartition("_")
+    kind, _, life = name.removeprefix("relative_").rpartition("_")
+    life += ", relative" * name.startswith("relative_")
     return f"{_DECAYED[kind]} ({life})" if kind in _DECAYED else _UNDECAYED.get(name, name)
 
 
@@ -67,15 +69,28 @@ def hazards(curves: pd.DataFrame, unit: str, level: float) -> Figure:
         panel.plot(own["elapsed"], own["hazard"], color=style.MODEL, lw=1.6)
         panel.set(xscale="log", yscale="log", xlim=(curves["elapsed"].min(), curves["elapsed"].max()))
         panel.set_title(style.literal(term), loc="left", fontsize="medium")
-        if unit == "day":
-            _mark_durations(panel)
     limits = np.array([panel.get_ylim() for panel in panels])
     for panel in panels:
         panel.set_ylim(limits.min(), limits.max())
+        for axis in (panel.xaxis, panel.yaxis):
+            _mark_decades(axis)
+        if unit == "day":
+            _mark_durations(panel)
     bands = f", with {100 * level:g}% interval" if curves["hazard_low"].notna().any() else ""
     figure.supxlabel("Time since the last event" + f" ({unit}s)" * (unit != "day"), fontsize="medium")
     figure.supylabel(f"Hazard per {unit}{bands}", fontsize="medium" if len(terms) > 3 else "small")
     return figure
+
+
+def _mark_decades(axis: Axis) -> None:
+    """Give a short logarithmic axis plain numbers at 1, 2 and 5, in place of matplotlib's crowded minor labels."""
+    from matplotlib.ticker import LogLocator
+
+    low, high = axis.get_view_interval()
+    if high / low < 200:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
 
 
 def _mark_durations(panel: Axes) -> None:
@@ -96,13 +111,14 @@ def ratios(table: pd.DataFrame, level: float) -> Figure:
 
     if table.empty:
         raise ValueError("This model has no features or covariates, and so no ratio to plot.")
-    terms = dict(list(table.groupby("term", sort=False)))
+    # Longest first, so that panels side by side have about as many rows.
+    terms = dict(sorted(table.groupby("term", sort=False), key=lambda item: -item[1]["feature"].nunique()))
     sizes = [own["feature"].nunique() for own in terms.values()]
-    heights = [max(sizes[i : i + 2]) + 0.5 for i in range(0, len(sizes), 2)]
+    heights = sizes[::2]
     figure, panels = style.panels(len(terms), columns=2, size=(4.9, 0.75 + 0.32 * float(np.mean(heights))))
     figure.axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
     key = {}
-    for panel, (term, own) in zip(panels, terms.items(), strict=True):
+    for place, (panel, (term, own)) in enumerate(zip(panels, terms.items(), strict=True)):
         features, spans = own["feature"].unique().tolist(), list(waits(own["piece"].unique()).items())
         last = len(spans) - 1
         shown = [spans[i] for i in sorted({round(0.15 * last), last // 2, round(0.85 * last)})]
@@ -115,7 +131,7 @@ def ratios(table: pd.DataFrame, level: float) -> Figure:
             (key[style.literal(span)],) = panel.plot(rows["ratio"], at, marker, color=colour, ms=3.5)
         panel.axvline(1, color=style.MUTED, lw=0.8, zorder=1)
         panel.set_yticks(range(len(features)), [style.literal(feature_label(feature)) for feature in features])
-        panel.set(xscale="log", ylim=(len(features) - 0.5, -0.5))
+        panel.set(xscale="log", ylim=(heights[place // 2] - 0.5, -0.5))
         panel.set_title(style.literal(term), loc="left", fontsize="medium")
         panel.tick_params(axis="y", length=0)
         panel.spines["left"].set_visible(False)

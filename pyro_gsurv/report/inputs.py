@@ -43,10 +43,18 @@ def read_log(
 
 def read_history(path: Path, fit: Fit, **options: Any) -> TemporalNetwork:
     """A log of the fit's kind, by default in its time zone."""
-    known = {"directed": fit.network.directed, "bipartite": fit.network.bipartite, "tz": fit.network.axis.tz}
-    history = read_log(path, **known | options)
-    if history.raw_start > fit.network.raw_end:
+    fitted = fit.network
+    options.setdefault("tz", fitted.axis.tz)
+    history = read_log(path, directed=fitted.directed, bipartite=fitted.bipartite, **options)
+    fitted.axis.matches(history.axis)
+    if history.time[0] > fitted.raw_end:
         raise ValueError(f"{path.name} starts after the fitted log ends. A history is the whole log, old events too.")
+    if (shared := int((history.time <= fitted.raw_end).sum())) != len(fitted.time):
+        warnings.warn(
+            f"Up to the fitted log's end, {path.name} has {shared:,} events, and the fit saw {len(fitted.time):,}. "
+            "Scores use the history alone, so it should be the whole log, read with the same options.",
+            stacklevel=2,
+        )
     return history
 
 
@@ -54,7 +62,8 @@ def read_queries(path: Path, fit: Fit, history: TemporalNetwork, **options: Any)
     """Rows of source, target and time, in their order. Warns of labels that may be misspelt."""
     queries = _dyads(tables.read(path, ["source", "target", "time"]), history.risk)
     given = {name: options[name] for name in TIME_OPTIONS if name in options}
-    queries["time"] = TimeOptions(**{"tz": fit.network.axis.tz} | given).convert(queries["time"])
+    given.setdefault("tz", fit.network.axis.tz)
+    queries["time"] = TimeOptions(**given).convert(queries["time"])
     ends = [queries[end][history.risk.locate(queries[end], side) < 0] for side, end in enumerate(["source", "target"])]
     if strangers := list(dict.fromkeys([*ends[0], *ends[1]])):
         warnings.warn(

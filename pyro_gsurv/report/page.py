@@ -32,12 +32,10 @@ def render(
         loader=jinja2.PackageLoader("pyro_gsurv.report", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters |= {"whole": "{:,}".format, "percent": words.percent}
     fit, check, line = study.fit, study.check, study.fit.context.timeline
-    return environment.get_template("template.html").render(
+    markup = environment.get_template("template.html").render(
         study=study,
         fit=fit,
         network=fit.network,
@@ -59,6 +57,7 @@ def render(
         effects=_effects(study),
         images={name: base64.b64encode(image).decode() for name, image in images.items()},
     )
+    return markup.lstrip()
 
 
 def _effects(study: Study) -> dict[str, Any] | None:
@@ -73,4 +72,5 @@ def _effects(study: Study) -> dict[str, Any] | None:
     clear = [row for row in rows if not row["ratio_low"] <= 1 <= row["ratio_high"]]
     largest = sorted(clear, key=lambda row: -abs(np.log(row["ratio"])))[:EFFECTS]
     largest = [row | {"feature": feature_label(row["feature"])} for row in largest]
-    return {"total": len(rows), "excluding": len(clear), "largest": largest}
+    relative = any(row["feature"].startswith("relative_") for row in rows)
+    return {"relative": relative, "total": len(rows), "excluding": len(clear), "largest": largest}

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv import fitting
+from pyro_gsurv.analysis.posterior import require_level
 from pyro_gsurv.checks import Check, burstiness
 from pyro_gsurv.evaluation import Evaluation, evaluate
 from pyro_gsurv.events import TemporalNetwork
@@ -63,7 +64,7 @@ class Study:
         try:
             yield
         except (ValueError, MemoryError) as error:
-            self.missing |= dict.fromkeys(names, str(error) or "There was not enough memory.")
+            self.missing |= dict.fromkeys(names, str(error) or f"It stopped with a {type(error).__name__}.")
 
     def add(self, name: str, compute: Callable[[], pd.DataFrame], if_empty: str = "") -> None:
         with self.attempt(name):
@@ -87,6 +88,7 @@ def analyse(
     """Interpret a fit, check it, rank its links, and test a second fit of its model on held-out events."""
     if fit.diagnostics.method not in ("map", "svi", "nuts"):
         raise ValueError("A report needs a model fitted to events, but this one's parameters are not estimates.")
+    require_level(level)
     study = Study(fit, level, seed)
     announce("Summarising the effects")
     _effects(study)

@@ -75,13 +75,20 @@ def listed(items: Sequence[str]) -> str:
 def intervals(study: Study) -> str:
     report = study.fit.diagnostics
     if study.fit.posterior.size == 1:
-        return "This fit (MAP) is one best guess, so it has no intervals: nothing here says how certain an estimate is."
+        return "This fit (MAP) is one best guess, so it has no intervals: nothing here says how sure its estimates are."
     text = (
         f"Intervals are {100 * study.level:g}% credible intervals: if the model is right, the true value lies inside "
         "with about that probability."
     )
     if report.method == "svi" and not report.refined:
         text += " They come from an approximation (SVI), which tends to make them too narrow."
+    if report.min_ess is not None and report.min_ess < 100:
+        text += (
+            f" Some are rough: for the hardest parameter, the draws are worth about {report.min_ess:.0f} independent "
+            "ones. More --draws would steady them."
+        )
+    if diverged := sum(report.diverged):
+        text += f" The sampler diverged on {diverged:,} of {len(report.diverged):,} draws, which can bias them."
     return text
 
 
@@ -105,8 +112,8 @@ def burstiness(study: Study) -> str:
     if row["verdict"] == "inconclusive":
         return f"The burstiness check is inconclusive. {values}"
     if row["verdict"] == "not rejected":
-        return f"The burstiness check does not reject the model (p = {row['p']:.2g}). {values}"
-    text = f"The model does not reproduce the log's burstiness: the check rejects it (p = {row['p']:.2g}). {values}"
+        return f"The burstiness check does not reject the model (p = {row['p']:.3g}). {values}"
+    text = f"The model does not reproduce the log's burstiness: the check rejects it (p = {row['p']:.3g}). {values}"
     if row["observed"] > row["high"]:
         return f"{text} The log is burstier than the model."
     if row["observed"] < row["low"]:
@@ -156,4 +163,4 @@ def _against(scores: pd.Series, model: str, measure: str) -> str:
     best = scores.drop(model).idxmax()
     own, other = f"{scores[model]:.3f}", f"{scores[best]:.3f}"
     side = "level with" if own == other else "above" if scores[model] > scores[best] else "below"
-    return f"{measure} is {own}, {side} the best simple rule's {other} ({best.lower()})"
+    return f"{measure} is {own}, {side} the best baseline's {other} ({best.lower()})"
