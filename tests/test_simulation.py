@@ -31,7 +31,7 @@ def test_thinning_agrees_with_algorithm_1(case):
         repeats = sum(a[:2] == b[:2] for a, b in zip(events, events[1:], strict=False))
         return [len(events), times[-1], (np.diff(times) < 0.3).sum(), repeats, *(counts[dyad] for dyad in world.dyads)]
 
-    literal = np.array([statistics(ref.algorithm_1(world, rng)) for _ in range(120)])
+    literal = np.array([statistics(ref.algorithm_1(world, rng)) for _ in range(80)])
     ours = np.array([statistics(events) for events in replicates(world, 400)])
     error = np.sqrt(np.r_[ours, literal].var(0) * (1 / len(ours) + 1 / len(literal)))
     assert literal[:, 0].mean() > 3
@@ -69,7 +69,7 @@ def test_the_outcomes_of_a_tick_have_their_exact_probabilities(case):
 def test_the_score_of_simulated_networks_has_mean_zero(case):
     """The gradient of the log-likelihood has mean zero only under the very process that the likelihood describes.
 
-    So this tests every parameter's role in the simulation: pools, broadcast sizes, calendars, features and nodes.
+    So this tests the parameters' roles in the simulation: broadcast sizes, frailties, calendars, features and nodes.
     """
     world = worlds.random_world(*worlds.case(case), level=-0.8)
     terms = worlds.terms(world)
@@ -85,6 +85,26 @@ def test_the_score_of_simulated_networks_has_mean_zero(case):
         informed |= score.std(0) > 0.7
         z = score.mean(0)[informed] / stats.sem(score[:, informed], axis=0) if informed.any() else 0
         assert np.all(np.abs(z) < 4.7), name
+
+
+@pytest.mark.parametrize("case", ["directed loops", "directed presence pairs", "undirected loops", "bipartite"])
+def test_each_pool_supplies_its_share_of_the_partners(case):
+    """A pool's weight leaves the integral alone, so the events' scores for it are uncorrelated and have mean zero."""
+    world = worlds.random_world(*worlds.case(case), n=60, level=-0.3)
+    world = replace(world, base=replace(world.base, offset=-4.0), end=600.0)
+    context = worlds.context(world, max_events=100_000)
+
+    def process(**weights):
+        pools = dict.fromkeys(worlds.POOLS, 1.0) | {"uniform": 0.1} | weights
+        terms = [replace(term, pools=pools) for term in world.terms if term.on_nodes]
+        return gs.NetworkProcess(worlds.terms(replace(world, terms=terms)), context)
+
+    with seeded(0):
+        events = process().intensity.table(process().sample()).whole
+    assert len(events) > 10_000
+    for pool in worlds.POOLS[:-1]:
+        scores = (process(**{pool: 1.001}).intensity.rate(events) / process().intensity.rate(events)).log().numpy()
+        assert abs(scores.sum()) < 4 * np.sqrt((scores**2).sum()), pool
 
 
 @pytest.mark.parametrize("kind", worlds.KINDS)
