@@ -58,10 +58,8 @@ def _data(network: TemporalNetwork, covariates: Sequence[Covariate], context: Co
         raise ValueError(
             "This replicate hit its event cap, so it is not whole. Simulate again with a larger max_events."
         )
-    context = context.replace(risk=context.risk.extend(network.risk))
-    events = context.encode(network)
-    context = context.over(network.raw_start, network.raw_end, events[: network.n_past])
-    return Data(context, torch.from_numpy(events[network.n_past :]))
+    context, events = context.replace(risk=context.risk.extend(network.risk)).observing(network)
+    return Data(context, torch.from_numpy(events))
 
 
 def fit(
@@ -187,7 +185,7 @@ def load(path: str | os.PathLike[str], model: Any = None, *, progress: bool = Tr
     program = saved["model"] if model is None else _program(model)
     posterior = Posterior(program, saved["context"], saved["draws"], saved["size"], saved["seed"])
     result = Fit(posterior, saved["network"], saved["diagnostics"], progress)
-    if not np.allclose(result.fingerprint(), saved["fingerprint"], rtol=1e-7, atol=1e-7):
+    if not np.allclose(result._fingerprint(), saved["fingerprint"], rtol=1e-7, atol=1e-7):
         raise ValueError(
             f"This model does not give the numbers that {saved['name']} gave when {path} was saved. Pass the same model."
         )

@@ -33,6 +33,7 @@ from pyro_gsurv.inference.methods import Diagnostics
 from pyro_gsurv.inference.program import Program
 from pyro_gsurv.process.distribution import CapWarning
 from pyro_gsurv.resources import require_memory
+from pyro_gsurv.terms.part import as_tensor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -299,18 +300,25 @@ class Fit:
         activity = np.bincount(ends.ravel(), minlength=len(self.context.risk))
         return plots.embedding_map(self.embeddings(), activity, None if groups is None else pd.Series(groups), labels)
 
-    def fingerprint(self) -> np.ndarray:
-        """The first draw's log prior and its log-likelihood of the first events, by which `gs.load` knows the program."""
+    def _fingerprint(self) -> np.ndarray:
+        """Some numbers that the first draw gives, by which `gs.load` knows the program."""
         window = self._observed(self.network.head(min(300, len(self.network))), self.network)
-        intensity = window.posterior.intensity(0, window.context)
-        return np.array([self.posterior.run(0).log_prior().item(), intensity.log_batch(window.table.whole).item()])
+        context, intensity = window.context, window.posterior.intensity(0, window.context)
+        one = as_tensor([1.0])
+        numbers = [
+            self.posterior.run(0).log_prior(),
+            intensity.log_batch(window.table.whole),
+            intensity.base.rates(context, context.ends(0)[:1], context.ends(1)[-1:]).log(),
+            sum(term.hazard.log_hazard(one, one.expand(1, 1 + len(term.clock.features))) for term in intensity.clocks),
+        ]
+        return np.array([float(number) for number in numbers])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the draws, the context and the training events, replacing `path` only once the new file is whole."""
         contents = {
             "name": self.name,
             "model": self.model if storage.can_save(self.model) else None,
-            "fingerprint": self.fingerprint(),
+            "fingerprint": self._fingerprint(),
             **{name: getattr(self.posterior, name) for name in ("context", "draws", "size", "seed")},
             "network": self.network,
             "diagnostics": self.diagnostics,

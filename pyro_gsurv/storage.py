@@ -20,7 +20,7 @@ import torch
 from pyro_gsurv.events import RiskSet, TemporalNetwork, TimeAxis
 from pyro_gsurv.history.context import Context
 from pyro_gsurv.history.covariates import Column
-from pyro_gsurv.history.features import Feature
+from pyro_gsurv.history.features import Feature, Yardstick
 from pyro_gsurv.history.timeline import Timeline
 from pyro_gsurv.inference.methods import Diagnostics
 from pyro_gsurv.models.multiclock import MultiClock
@@ -37,6 +37,7 @@ _RECORDS = (
     Context,
     Column,
     Feature,
+    Yardstick,
     Timeline,
     Diagnostics,
     EdgePoisson,

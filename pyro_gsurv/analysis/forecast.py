@@ -40,8 +40,9 @@ def forecast(
 ) -> pd.DataFrame:
     require_level(level)
     length = fitted.context.timeline.axis.duration(horizon)
-    if length <= 0 or simulations < 10:
-        raise ValueError("The horizon must be positive, and simulations at least 10.")
+    line = fitted.context.timeline
+    if length <= 0 or length / line.unit < line.tick - line.slack or simulations < 10:
+        raise ValueError("The horizon must be positive and no shorter than the log's tick, and simulations at least 10.")
     end = history.raw_end + (round(length) if history.axis.is_datetime else length)
     posterior, context = window_of(fitted, history, None, end, max_events)
     intensities, size = posterior.intensities(context, min(DRAWS, simulations // 5)), len(context.risk)

@@ -74,7 +74,9 @@ def hazard_ratios(posterior: Posterior, level: float) -> pd.DataFrame:
 
 
 def shares(window: Observed, level: float, progress: bool) -> pd.DataFrame:
-    draws = window.each(lambda one: one.causes(window.table.whole).mean(0), "Shares", progress)
+    if not len(window.table.events):
+        raise ValueError("This fit has no training events to share out. Use explain() on a network instead.")
+    draws = window.each(lambda one: one.causes(window.table.whole).mean(0), "Shares", progress, 2 * CAUSE_DRAWS)
     return pd.DataFrame(summarise(draws, "share", level), pd.Index(window.posterior.intensity(0).names, name="term"))
 
 

@@ -90,12 +90,16 @@ class Posterior:
     def window(self, network: TemporalNetwork, history: TemporalNetwork) -> tuple[Posterior, Context, torch.Tensor]:
         """The draws, the context and the events for `network`'s window, after what `history` has before it."""
         posterior = self.including(history, network)
-        own = posterior.context.encode(network)
-        starts_open = network.n_past and network.time[network.n_past - 1] == network.raw_start
-        seen = np.searchsorted(history.time, network.raw_start, "right" if starts_open else "left")
-        past = own[: network.n_past] if history is network else posterior.context.encode(history)[:seen]
-        context = posterior.context.over(network.raw_start, network.raw_end, past)
-        return posterior, context, torch.from_numpy(own[network.n_past :])
+        latest = network.time[network.n_past - 1] if network.n_past else -np.inf
+        if latest > history.raw_end:
+            raise ValueError(
+                "The history ends before events that this network carries as its past. "
+                "Pass the whole log as history=, or leave it out."
+            )
+        seen = np.searchsorted(history.time, network.raw_start, "right" if latest == network.raw_start else "left")
+        past = None if history is network else posterior.context.encode(history)[:seen]
+        context, events = posterior.context.observing(network, past)
+        return posterior, context, torch.from_numpy(events)
 
 
 def require_level(level: float) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pyro_gsurv.events import RiskSet, TemporalNetwork
 from pyro_gsurv.history.covariates import Column
-from pyro_gsurv.history.features import Feature, Kind, catalogue
+from pyro_gsurv.history.features import RELATIVE, Feature, Kind, catalogue
 from pyro_gsurv.history.timeline import Timeline
 
 MAX_BINS = 20_000_000
@@ -48,8 +48,8 @@ class Context:
         A simulation stops, and says so, rather than exceed this.
     event_rate, new_dyad_rate
         Events, and first events of a dyad, per dyad at risk and unit of model time. Default priors are centred on them.
-    largest_message
-        The most recipients that one source had at one timestamp.
+    largest_message, broadcast_share
+        The most recipients that one source had at one timestamp, and the share of events in messages with several.
     visitors
         Indices of nodes that can be scored, but are not candidates for a partner.
     """
@@ -67,6 +67,7 @@ class Context:
     event_rate: float = 0.01
     new_dyad_rate: float = 0.001
     largest_message: int = 1
+    broadcast_share: float = 0.0
     visitors: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
@@ -124,9 +125,18 @@ class Context:
 
     def over(self, raw_start: float, raw_end: float, past: np.ndarray) -> Context:
         """This context for the timestamps from `raw_start` to `raw_end` that come after `past`."""
-        start, end = self.timeline.interval(self.timeline.encode(raw_start), self.timeline.encode(raw_end))
-        start = max(float(start), past[-1, 2]) if len(past) else float(start)
-        return self.replace(start=start, end=max(float(end), start), past=past)
+        low, high = self.timeline.interval(self.timeline.encode(raw_start), self.timeline.encode(raw_end))
+        start = max([float(low), *past[-1:, 2].tolist()])
+        return self.replace(start=start, end=max(float(high), start), past=past)
+
+    def observing(self, network: TemporalNetwork, past: np.ndarray | None = None) -> tuple[Context, np.ndarray]:
+        """This context for a network's window, after its own past or this one, and its events there."""
+        events = self.encode(network)
+        past, own = events[: network.n_past] if past is None else past, events[network.n_past :]
+        context = self.over(network.raw_start, network.raw_end, past)
+        if len(own) and not self.timeline.tick and own[-1, 2] > context.end:  # nanoseconds that were nudged apart
+            context = context.replace(end=own[-1, 2])
+        return context, own
 
     def decode(self, events: np.ndarray, capped_at: float | None = None) -> TemporalNetwork:
         """The network of these events in this window. If they are whole only up to `capped_at`, it ends there."""
@@ -250,7 +260,8 @@ class Context:
 
     @cached_property
     def _feature_names(self) -> set[str]:
-        return {*self.features, *catalogue(self.half_lives)}
+        plain = catalogue(self.half_lives)
+        return {*self.features, *plain, *(f"relative_{name}" for name in plain if plain[name].kind in RELATIVE)}
 
     def usable(self, features: Sequence[str], role: int | None = None) -> list[str]:
         """These features, less any that did not vary in training, followed by `covariate_names(role)`."""

@@ -20,20 +20,35 @@ class Kind(IntEnum):
     VOLUME = 6
     REVERSE_VOLUME = 7
     COMMON_NEIGHBOURS = 8
-    CONTACTS = 9  # distinct partners of the source so far; this and the rest do not decay
-    MESSAGE_SIZE = 10  # recipients of the largest message that opened the spell
-    LAST_SIZE = 11  # recipients of the source's latest message
-    SELF_LOOP = 12
-    SENT = 13  # whether the source has just sent
-    SILENT = 14  # whether the source has had no event
-    PRODUCT = 15  # this and the rest are covariates
-    SAME = 16
-    DIFFERENCE = 17
-    RELATION = 18
+    PACE = 9  # the half-life over the gap between the pair's last two timestamps, or 0
+    TURNS = 10  # how many of the pair's latest events in a row were replies; this and the rest do not decay
+    SELF_LOOP = 11
+    CONTACTS = 12  # distinct partners of the source so far
+    MESSAGE_SIZE = 13  # recipients of the largest message that opened the spell
+    LAST_SIZE = 14  # recipients of the source's latest message
+    SENT = 15  # whether the source has just sent
+    SILENT = 16  # whether the source has had no event
+    PRODUCT = 17  # this and the rest are covariates
+    SAME = 18
+    DIFFERENCE = 19
+    RELATION = 20
 
 
-DECAYED = tuple(kind.name.lower() for kind in Kind if kind < Kind.CONTACTS)
-UNDECAYED = tuple(kind.name.lower() for kind in Kind if Kind.CONTACTS <= kind < Kind.PRODUCT)
+DECAYED = tuple(kind.name.lower() for kind in Kind if kind < Kind.TURNS)
+RELATIVE = DECAYED[: Kind.COMMON_NEIGHBOURS]
+UNDECAYED = tuple(kind.name.lower() for kind in Kind if Kind.TURNS <= kind < Kind.PRODUCT)
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """Makes a feature relative: its value is multiplied by `typical` over the whole network's decayed volume.
+
+    After `until`, that volume is taken to be `final`, just as a trend stays at its last value.
+    """
+
+    typical: float = 1.0
+    until: float = math.inf
+    final: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,7 @@ class Feature:
     cap: float = math.inf
     center: float = 0.0
     scale: float = 1.0
+    yardstick: Yardstick | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in DECAYED + UNDECAYED:
@@ -62,7 +78,7 @@ class Feature:
     @property
     def of_dyad(self) -> bool:
         """Whether it needs a target, so that a node clock cannot use it."""
-        return Kind.TARGET_OUT <= self.code <= Kind.COMMON_NEIGHBOURS or self.code == Kind.SELF_LOOP
+        return Kind.TARGET_OUT <= self.code <= Kind.SELF_LOOP
 
 
 def catalogue(half_lives: Mapping[str, float]) -> dict[str, Feature]:
@@ -95,11 +111,16 @@ class Clock:
 
 
 class Pool(IntEnum):
-    """The parts of a partner rule, for a node u that picks a partner v."""
+    """The parts of a partner rule, for a node u that picks a partner v.
 
-    SENT = 0  # decayed volume u→v, over 1 + u's decayed out-degree
-    RECEIVED = 1  # decayed volume v→u, over 1 + u's decayed in-degree
-    ACTIVE = 2  # v's decayed out-degree, over 1 + the decayed number of events
-    POPULAR = 3  # v's decayed in-degree, likewise
-    FRIENDS = 4  # paths from u to v through recent contacts, over 1 + all such paths
-    UNIFORM = 5
+    A pool's *share* of v is the weight below, over 1 + the sum of such weights for all nodes (u included).
+    """
+
+    SENT = 0  # decayed volume u→v
+    RECEIVED = 1  # decayed volume v→u
+    RECENT = 2  # the decayed weight of the latest event between u and v
+    PRESENT = 3  # the decayed weight of v's latest sending, if v is among u's recent contacts
+    ACTIVE = 4  # v's decayed out-degree, except for u itself
+    POPULAR = 5  # v's decayed in-degree, likewise
+    FRIENDS = 6  # paths from u to v through recent contacts
+    UNIFORM = 7  # 1 over the number of candidates, with no further division

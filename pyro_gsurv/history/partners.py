@@ -13,11 +13,14 @@ import numpy as np
 from pyro_gsurv.compiled import inlined, kernel
 from pyro_gsurv.history.features import Pool
 from pyro_gsurv.history.state import (
+    CONTACTS,
     DEGREE,
     HEAD,
+    LATEST,
     N_LOGGED,
     NEXT,
     OTHER,
+    OUT,
     RECENT,
     Rules,
     State,
@@ -70,16 +73,45 @@ def _degree(rules: Rules, state: State, u: int, h: int, way: int, time: float) -
 
 
 @inlined
-def _volume(rules: Rules, state: State, edge: int, h: int, pool: int, time: float) -> float:
-    return state.edge_sum[edge ^ pool, h] * math.exp(-rules.decay[h] * (time - pair_time(state.edge_time, edge)))
+def _contact_weight(rules: Rules, state: State, pool: int, h: int, u: int, edge: int, time: float) -> float:
+    """The weight of one of u's half-edges in a pool of its own contacts."""
+    v = state.edge[edge, OTHER]
+    if pool == Pool.PRESENT:
+        return math.exp(-rules.decay[h] * (time - state.node_time[v, OUT])) if v != u else 0.0
+    weight = math.exp(-rules.decay[h] * (time - pair_time(state.edge_time, edge)))
+    if pool == Pool.RECENT:
+        return weight
+    return weight * state.edge_sum[edge ^ pool if v != u else edge, h]  # a self-loop is both sent and received
 
 
 @inlined
+def _reach(state: State, pool: int, u: int) -> int:
+    """How many of u's half-edges, from the most recent, a pool of its own contacts can hold."""
+    return RECENT if pool == Pool.PRESENT else state.node[u, CONTACTS] + 1
+
+
+@kernel
 def _mass(rules: Rules, state: State, pool: int, h: int, u: int, time: float) -> float:
-    """The sum over all nodes of a decayed pool's numerators."""
-    if pool <= Pool.RECEIVED:
-        return _degree(rules, state, u, h, pool, time)
-    return state.total[h] * math.exp(-rules.decay[h] * (time - state.total[-1]))
+    """The sum of a decayed pool's weights over all nodes."""
+    if pool <= Pool.RECENT:
+        return _degree(rules, state, u, h, LATEST if pool == Pool.RECENT else pool, time)
+    if pool != Pool.PRESENT:
+        return state.total[h] * math.exp(-rules.decay[h] * (time - state.total[-1]))
+    total, edge = 0.0, state.node[u, HEAD]
+    for _ in range(RECENT):
+        if edge >= 0:
+            total += _contact_weight(rules, state, pool, h, u, edge, time)
+            edge = state.edge[edge, NEXT]
+    return total
+
+
+@inlined
+def _is_recent(state: State, u: int, wanted: int) -> bool:
+    edge = state.node[u, HEAD]
+    for _ in range(RECENT - 1):
+        if edge >= 0 and edge != wanted:
+            edge = state.edge[edge, NEXT]
+    return edge == wanted
 
 
 @kernel
@@ -96,12 +128,12 @@ def share_row(
         n = _path_ends(rules, state, u, ends)
         for i in range(n):
             row[ends[i]] += 1.0 / (1 + n)
-    elif pool <= Pool.RECEIVED:
+    elif pool <= Pool.PRESENT:
         edge, scale = state.node[u, HEAD], 1.0 / (1.0 + _mass(rules, state, pool, h, u, time))
-        while edge >= 0:
-            own = edge if state.edge[edge, OTHER] != u else edge ^ pool  # a self-loop is both sent and received
-            row[state.edge[edge, OTHER]] = scale * _volume(rules, state, own, h, pool, time)
-            edge = state.edge[edge, NEXT]
+        for _ in range(_reach(state, pool, u)):
+            if edge >= 0:
+                row[state.edge[edge, OTHER]] = scale * _contact_weight(rules, state, pool, h, u, edge, time)
+                edge = state.edge[edge, NEXT]
     else:
         scale = 1.0 / (1.0 + _mass(rules, state, pool, h, u, time))
         for v in range(len(row)):
@@ -177,12 +209,12 @@ def shares(
             own, total = found / (1 + paths), paths / (1 + paths)
         else:
             mass = total = _mass(rules, state, pool, h, u, time)
-            if pool <= Pool.RECEIVED:
-                if edge >= 0:
-                    own = _volume(rules, state, edge if u != v else edge ^ pool, h, pool, time)
+            if pool <= Pool.PRESENT:
+                if edge >= 0 and (pool != Pool.PRESENT or _is_recent(state, u, edge)):
+                    own = _contact_weight(rules, state, pool, h, u, edge, time)
                 loop = -1 if rules.self_loops else find_edge(state.index, u, u)
                 if loop >= 0:  # a history may hold self-loops that the model does not
-                    total -= _volume(rules, state, loop, h, 0, time)
+                    total -= _contact_weight(rules, state, pool, h, u, loop, time)
             else:
                 own = _degree(rules, state, v, h, pool - Pool.ACTIVE, time) if u != v else 0.0
                 total -= _degree(rules, state, u, h, pool - Pool.ACTIVE, time)
@@ -225,12 +257,11 @@ def draw_partner(
             n = _path_ends(rules, state, u, ends)
             i = int(rng.random() * (n + 1))
             v = ends[i] if i < n else -1
-        elif pool <= Pool.RECEIVED:
+        elif pool <= Pool.PRESENT:
             level, edge = rng.random() * _mass(rules, state, pool, h, u, time), state.node[u, HEAD]
             while edge >= 0 and v < 0:
-                other = state.edge[edge, OTHER]
-                level -= _volume(rules, state, edge if other != u else edge ^ pool, h, pool, time)
-                v = other if level < 0 else -1
+                level -= _contact_weight(rules, state, pool, h, u, edge, time)
+                v = state.edge[edge, OTHER] if level < 0 else -1
                 edge = state.edge[edge, NEXT]
         else:
             low, high = 0, state.sizes[N_LOGGED] - 1

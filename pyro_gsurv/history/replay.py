@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import math
 from collections.abc import Sequence
 from enum import IntEnum
@@ -20,7 +21,7 @@ from pyro_gsurv.history.state import Rules, State, advance, covariate, find_edge
 CHUNK = 20_000
 """Events or queries per call of a kernel, so that Ctrl-C is heard."""
 
-_EDGE_ARRAYS = ("edge", "edge_time", "edge_sum", "edge_spell")
+_EDGE_ARRAYS = ("edge", "edge_time", "edge_pace", "edge_sum", "edge_spell")
 _SPELL_ARRAYS = ("spell", "spell_time", "spell_x")
 _LOG_ARRAYS = ("log", "log_weight")
 
@@ -71,7 +72,7 @@ def rules_of(context: Context) -> Rules:
             allowed=context.allowed,
             decay=np.zeros(1),
             clocks=np.zeros((0, 2), np.int64),
-            features=np.zeros((0, 0, 5)),
+            features=np.zeros((0, 0, 8)),
             attributes=np.array([column.attributes(risk) for column in context.covariates]).reshape(-1, 2, len(risk)),
             relation_keys=np.concatenate(
                 [np.empty(0, np.int64), *(keys + i * len(risk) ** 2 for i, (keys, _) in enumerate(links))]
@@ -160,10 +161,10 @@ class History:
         used = [
             context.features[name] for clock in request.clocks for name in clock.features if name in context.features
         ]
-        lives = [f.half_life for f in used if f.code < Kind.CONTACTS]
+        lives = [f.half_life for f in used if f.code < Kind.TURNS]
         lives = sorted({*lives, *(life for pool, life in request.pools if pool < Pool.FRIENDS)}) or [math.inf]
         width = max((len(clock.features) for clock in request.clocks), default=0)
-        table = np.zeros((len(request.clocks), width, 5))
+        table = np.zeros((len(request.clocks), width, 8))
         for c, clock in enumerate(request.clocks):
             for f, name in enumerate(clock.features):
                 table[c, f] = self._describe(clock, name, lives)
@@ -183,11 +184,12 @@ class History:
             sizes=np.zeros(3, np.int64),
             node=np.tile(np.array([-1, 0, 0, 0], np.int32), (n, 1)),
             node_time=np.full((n, 3), 2 * core.LONG_AGO),
-            node_sum=np.zeros((n, h, 3)),
+            node_sum=np.zeros((n, h, 4)),
             node_spell=np.full((n, k), -1, np.int32),
             index=np.zeros((64, 2), np.int64),
             edge=np.zeros((0, 4), np.int32),
             edge_time=np.zeros(0),
+            edge_pace=np.zeros((0, 2)),
             edge_sum=np.zeros((0, h)),
             edge_spell=np.zeros((0, k), np.int32),
             spell=np.zeros((0, 3), np.int32),
@@ -203,18 +205,12 @@ class History:
     def _describe(self, clock: Clock, name: str, lives: list[float]) -> tuple[float, ...]:
         if name in self.context.features:
             feature = self.context.features[name]
-            kind = feature.code
-            row = (
-                kind,
-                lives.index(feature.half_life) if kind < Kind.CONTACTS else 0,
-                feature.cap,
-                feature.center,
-                feature.scale,
-            )
-            of_dyad = feature.of_dyad
+            life = lives.index(feature.half_life) if feature.code < Kind.TURNS else 0
+            yardstick = (0, 0, 0) if feature.yardstick is None else dataclasses.astuple(feature.yardstick)
+            row, of_dyad = (feature.code, life, feature.cap, feature.center, feature.scale, *yardstick), feature.of_dyad
         else:
             kind, position = self.context.column(name)
-            row, of_dyad = (kind, position, math.inf, 0.0, 1.0), self.context.covariates[position].role is None
+            row, of_dyad = (kind, position, math.inf, 0, 1, 0, 0, 0), self.context.covariates[position].role is None
         if clock.on_nodes and of_dyad:
             raise ValueError(f"A node clock cannot use {name!r}, which describes a dyad. Its node is the 'source'.")
         return row

@@ -13,13 +13,15 @@ import pandas as pd
 from pyro_gsurv.events import TemporalNetwork
 from pyro_gsurv.history.context import Context
 from pyro_gsurv.history.covariates import Covariate
-from pyro_gsurv.history.features import Clock, Feature, Trigger, catalogue
+from pyro_gsurv.history.features import RELATIVE, Clock, Feature, Trigger, Yardstick, catalogue
 from pyro_gsurv.history.replay import History, Request
 from pyro_gsurv.history.timeline import Timeline
+from pyro_gsurv.history.views import message_numbers
 
 CAP_QUANTILE = 0.9
+SHORT_CAP_QUANTILE = 0.995  # a long conversation is rare, and what follows one must be learned
 CAP_FACTOR = 5
-TREND_PIECES = 12
+TREND_PIECES = 24
 SAMPLED_EVENTS = 20_000
 DAY = 86_400e9
 
@@ -51,7 +53,8 @@ def _timeline(network: TemporalNetwork, unit: float | None, tick: float) -> Time
         width, anchor = max(1, round(width / line.tick)) * line.tick, (round(anchor / line.tick) - 1) * line.tick
     # Halfway between pieces of equal length and pieces of equal count, so that neither rushes nor lulls go unresolved.
     level = (np.linspace(0, 1, len(time)) + time / (time[-1] or 1.0)) / 2
-    cuts = np.interp(np.arange(1, TREND_PIECES) / TREND_PIECES, level, time)
+    pieces = int(np.clip(len(time) // 200, 3, TREND_PIECES))
+    cuts = np.interp(np.arange(1, pieces) / pieces, level, time)
     cuts = anchor + np.unique(np.floor((cuts - anchor) / width + 0.4871)) * width
     cuts = cuts[(cuts > 0) & (cuts < time[-1] - line.slack)]
     return dataclasses.replace(
@@ -63,9 +66,20 @@ def _cuts(gaps: np.ndarray, span: float, tick: float, n_events: int) -> tuple[fl
     """Geometric from the short gaps to a third of the window. Odd factors keep a cut from landing on a gap."""
     low = max(float(np.quantile(gaps, 0.05)) * 1.0137, tick)
     high = max(span / 3.0137, low)
-    count = min(math.ceil(math.log(high / low) / math.log(2.5)) + 1, 12, max(2, int(math.log2(n_events)) - 2))
+    count = min(math.ceil(math.log(high / low) / math.log(1.8)) + 1, 18, max(2, int(1.5 * math.log2(n_events)) - 5))
     cuts = np.geomspace(low, high, count)
     return tuple(np.unique(np.rint(cuts / tick) * tick if tick else cuts).tolist())
+
+
+def _relative(context: Context, time: np.ndarray) -> dict[str, Feature]:
+    """Degrees and volumes as shares of the network's traffic, named like ``relative_source_out_long``."""
+    features, latest = {}, max(context.timeline.trend_cuts, default=context.start)
+    for name, life in context.half_lives.items():
+        scaled = (time - time[0]) * (math.log(2) / life)
+        volume = np.exp(np.logaddexp.accumulate(scaled) - scaled) * (1 if context.risk.directed else 2)
+        yardstick = Yardstick(np.median(volume[time > context.start]), context.end, np.median(volume[time > latest]))
+        features |= {f"relative_{kind}_{name}": Feature(kind, life, yardstick=yardstick) for kind in RELATIVE}
+    return features
 
 
 def _scaled(context: Context, features: Mapping[str, Feature], events: np.ndarray) -> dict[str, Feature]:
@@ -83,11 +97,11 @@ def _scaled(context: Context, features: Mapping[str, Feature], events: np.ndarra
         if feature.kind in ("sent", "silent") or (feature.kind == "self_loop" and context.risk.self_loops):
             scaled[name] = dataclasses.replace(feature, scale=math.log(2))  # 0 or 1
         elif feature.kind != "self_loop" and np.ptp(x) > 1e-3:
-            cap = np.quantile(x, CAP_QUANTILE)
+            cap = np.quantile(x, SHORT_CAP_QUANTILE if name.endswith("volume_short") else CAP_QUANTILE)
             if np.minimum(x, cap).std() < 0.05:  # a rare feature would be capped out of existence
                 cap = np.quantile(x[x > x.min() + 1e-3], 0.5)
             x = np.minimum(x, cap)
-            scaled[name] = Feature(feature.kind, feature.half_life, math.expm1(cap), float(x.mean()), max(x.std(), 0.1))
+            scaled[name] = dataclasses.replace(feature, cap=math.expm1(cap), center=x.mean(), scale=max(x.std(), 0.1))
     return scaled
 
 
@@ -112,22 +126,21 @@ def context_of(
     columns = tuple(column for covariate in covariates for column in covariate.columns(risk))
     if pd.Index([column.name for column in columns]).has_duplicates:
         raise ValueError(f"Two covariates have the same name: {[column.name for column in columns]}. Rename one.")
-    context = Context(risk, 0.0, timeline=line, covariates=columns)
-    events = context.encode(network)
-    context = context.over(network.raw_start, network.raw_end, events[: network.n_past])
-    own, span = events[network.n_past :], context.end - context.start
+    context, own = Context(risk, 0.0, timeline=line, covariates=columns).observing(network)
+    events, span = np.concatenate([context.past, own]), context.end - context.start
     u, v, time = own[:, 0].astype(np.int64), own[:, 1].astype(np.int64), own[:, 2]
     gaps = gaps_within(np.column_stack([u, v]).ravel()[:4_000_000], np.repeat(time, 2)[:4_000_000])
     gaps = gaps if len(gaps) else np.diff(np.unique(time))
-    short, long = min(max(float(np.median(gaps)), line.tick), span / 20), span / 5
+    short, long = min(max(float(np.median(gaps)), line.tick), span / 40), span / 10
     lives = {"short": short, "medium": math.sqrt(short * long), "long": long}
-    firsts = np.flatnonzero(np.r_[True, (np.diff(time) > 0) | (np.diff(u) != 0), True])
+    sizes = np.bincount(message_numbers(u, time)) if risk.directed else np.ones(1)
     context = context.replace(
         half_lives=lives | {name: duration(life) / line.unit for name, life in (half_lives or {}).items()},
         cuts=_cuts(gaps, span, line.tick, len(own)) if cuts is None else tuple(duration(c) / line.unit for c in cuts),
         max_events=CAP_FACTOR * len(own),
         event_rate=len(own) / span / risk.n_dyads,
         new_dyad_rate=len(pd.unique(u * len(risk) + v)) / span / risk.n_dyads,
-        largest_message=int(np.diff(firsts).max()) if risk.directed else 1,
+        largest_message=int(sizes.max()),
+        broadcast_share=float(sizes[sizes > 1].sum() / len(own)),
     )
-    return context.replace(features=_scaled(context, catalogue(context.half_lives), events)), own
+    return context.replace(features=_scaled(context, catalogue(context.half_lives) | _relative(context, events[:, 2]), events)), own

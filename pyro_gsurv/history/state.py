@@ -23,7 +23,7 @@ LONG_AGO = -1e12
 N_EDGES, N_SPELLS, N_LOGGED = range(3)  # State.sizes
 HEAD, CONTACTS, LAST_SIZE, INCOMING_SIZE = range(4)  # State.node
 OTHER, NEXT, PREVIOUS, SIZE = range(4)  # State.edge
-OUT, IN, DEGREE = range(3)  # State.node_sum, State.node_time
+OUT, IN, DEGREE, LATEST = range(4)  # State.node_sum, whose last counts each pair's latest event; State.node_time
 
 
 class Rules(NamedTuple):
@@ -41,7 +41,7 @@ class Rules(NamedTuple):
     allowed: np.ndarray  # sorted source * nodes + target
     decay: np.ndarray  # (half-lives,)
     clocks: np.ndarray  # (clocks, 2): trigger, number of features
-    features: np.ndarray  # (clocks, features, 5): kind, half-life or covariate, cap, center, scale
+    features: np.ndarray  # (clocks, features, 8): kind, half-life or covariate, cap, center, scale, yardstick (or zeros)
     attributes: np.ndarray  # (covariates, 2, nodes)
     relation_keys: np.ndarray  # sorted (covariate * nodes + source) * nodes + target
     relation_values: np.ndarray
@@ -53,11 +53,12 @@ class State(NamedTuple):
     sizes: np.ndarray
     node: np.ndarray  # (nodes, 4)
     node_time: np.ndarray  # (nodes, 3): latest sending, receiving, either
-    node_sum: np.ndarray  # (nodes, half-lives, 3)
+    node_sum: np.ndarray  # (nodes, half-lives, 4)
     node_spell: np.ndarray  # (nodes, clocks): the open spell, or -1
     index: np.ndarray  # (a power of two, 2): open addressing, from a pair's key + 1 to its first half-edge
     edge: np.ndarray  # (half-edges, 4)
     edge_time: np.ndarray
+    edge_pace: np.ndarray  # (half-edges, 2): on a pair's first half-edge, 1 over its latest gap, and its turns
     edge_sum: np.ndarray  # (half-edges, half-lives)
     edge_spell: np.ndarray  # (half-edges, clocks)
     spell: np.ndarray  # (spells, 3): clock, source, target
@@ -193,6 +194,10 @@ def _statistic(
         if rules.bipartite:
             return _three_paths(state, u, v, time, rules.decay[h], cap)
         return _common_neighbours(state, u, v, time, rules.decay[h], cap)
+    if kind == Kind.PACE:
+        return state.edge_pace[edge & ~1, 0] * math.log(2) / rules.decay[h]
+    if kind == Kind.TURNS:
+        return state.edge_pace[edge & ~1, 1]
     if kind == Kind.CONTACTS:
         return max(state.node[u, CONTACTS], state.node[v, CONTACTS] if v >= 0 and not rules.directed else 0)
     if kind == Kind.LAST_SIZE:
@@ -222,7 +227,10 @@ def open_spell(rules: Rules, state: State, clock: int, u: int, v: int, edge: int
         if kind >= Kind.PRODUCT:
             value = covariate(rules, kind, h, u, v)
         else:
-            value = math.log(1.0 + min(_statistic(rules, state, kind, h, cap, u, v, edge, time), cap))
+            factor, (typical, until, final) = 1.0, rules.features[clock, f, 5:]
+            if typical:
+                factor = typical / (max(state.total[h], 1.0) if time <= until else final)
+            value = math.log(1.0 + min(factor * _statistic(rules, state, kind, h, cap / factor, u, v, edge, time), cap))
         state.spell_x[spell, f + 1] = (value - rules.features[clock, f, 3]) / rules.features[clock, f, 4]
     return spell
 
@@ -260,7 +268,7 @@ def _age_node(rules: Rules, state: State, u: int, time: float) -> None:
         state.node_time[u, DEGREE] = time
         for h in range(len(rules.decay)):
             factor = math.exp(-rules.decay[h] * elapsed)
-            for way in range(3):
+            for way in range(4):
                 state.node_sum[u, h, way] *= factor
 
 
@@ -289,7 +297,11 @@ def _record(rules: Rules, state: State, u: int, v: int, time: float, size: int) 
     _age_node(rules, state, u, time)
     _age_node(rules, state, v, time)
     since_pair, since_any = time - pair_time(state.edge_time, edge), time - state.total[-1]
-    logged = state.sizes[N_LOGGED]
+    logged, pace = state.sizes[N_LOGGED], state.edge_pace[edge & ~1]
+    if since_pair == 0:  # events both ways at once are not a turn
+        pace[1] = 0
+    elif not is_new:
+        pace[0], pace[1] = 1 / since_pair, pace[1] + 1 if state.edge_time[edge ^ 1] > state.edge_time[edge] else 0
     for h in range(len(rules.decay)):
         factor = 0.0 if is_new else math.exp(-rules.decay[h] * since_pair)
         state.edge_sum[edge, h] = state.edge_sum[edge, h] * factor + 1.0
@@ -298,6 +310,8 @@ def _record(rules: Rules, state: State, u: int, v: int, time: float, size: int) 
         state.node_sum[v, h, IN] += 1.0
         state.node_sum[u, h, DEGREE] += 1.0
         state.node_sum[v, h, DEGREE] += rules.directed and u != v
+        state.node_sum[u, h, LATEST] += 1.0 - factor
+        state.node_sum[v, h, LATEST] += (1.0 - factor) * (u != v)
         state.total[h] = state.total[h] * math.exp(-rules.decay[h] * since_any) + 1.0
         if len(state.log):
             state.log_weight[logged, h] = math.log(state.total[h]) + rules.decay[h] * time

@@ -97,8 +97,12 @@ class Timeline:
         if self.daily or self.weekly:
             raw = self.origin + np.rint((middle + self.tick) * self.unit).astype(np.int64)
             local = pd.DatetimeIndex(self.axis.decode(raw))
-            cell += np.asarray(local.dayofweek * 24 + local.hour)
+            cell += np.asarray(local.day_of_week * 24 + local.hour)
         return cell
+
+    def cells_at(self, time: np.ndarray) -> np.ndarray:
+        position, bins = pd.factorize(self.bins(time))
+        return self.cells(bins)[position]
 
     def describe(self, length: float) -> str:
         """A length of model time in words that suit the log, such as '3.5 h'."""

@@ -22,6 +22,7 @@ class Spells(NamedTuple):
     opened: torch.Tensor
     low: torch.Tensor
     high: torch.Tensor
+    nodes: torch.Tensor  # (spells, 2): the source or the clock's node twice, or the two ends of an undirected dyad
 
 
 class View:
@@ -65,11 +66,7 @@ class View:
     @property
     def cells(self) -> torch.Tensor:
         """The calendar cell of each query."""
-        return self.memo("cells", lambda: self.cells_at(self.time))
-
-    def cells_at(self, time: np.ndarray) -> torch.Tensor:
-        bins, position = np.unique(self.context.timeline.bins(time), return_inverse=True)
-        return self.tensor(self.context.timeline.cells(bins)[position])
+        return self.memo("cells", lambda: self.tensor(self.context.timeline.cells_at(self.time)))
 
     @property
     def messages(self) -> np.ndarray:
@@ -102,25 +99,32 @@ class View:
         return self.memo(("open", clock, role, of_node), compute)
 
     def exposed_spells(self, clock: Clock, role: int) -> Spells:
+        """`select_exposed`, kept for the next call."""
+        return self.memo(("exposed", clock, role), lambda: self.select_exposed(clock, role))
+
+    def select_exposed(self, clock: Clock, role: int) -> Spells:
         """This batch's spells, each over the part of the window in which it was open and at risk."""
-
-        def compute() -> Spells:
-            state, context = self.history.state, self.context
-            ids = np.arange(self.offset, self.history.n_spells, self.stride)
-            ids = ids[state.spell[ids, 0] == self.history.request.clocks.index(clock)]
-            u, v = state.spell[ids, 1].astype(np.int64), state.spell[ids, 2].astype(np.int64)
-            low, high = context.node_intervals(role)[u].T if clock.on_nodes else context.dyad_interval(u, v)
-            low = np.maximum(np.maximum(low, context.start), state.spell_time[ids, 0])
-            high = np.minimum(np.minimum(high, context.end), state.spell_time[ids, 1])
-            keep = low < high
-            return self._spells(clock, ids[keep], ids[keep], low[keep], high[keep])
-
-        return self.memo(("exposed", clock, role), compute)
+        state, context = self.history.state, self.context
+        ids = np.arange(self.offset, self.history.n_spells, self.stride)
+        ids = ids[state.spell[ids, 0] == self.history.request.clocks.index(clock)]
+        u, v = state.spell[ids, 1].astype(np.int64), state.spell[ids, 2].astype(np.int64)
+        low, high = context.node_intervals(role)[u].T if clock.on_nodes else context.dyad_interval(u, v)
+        low = np.maximum(np.maximum(low, context.start), state.spell_time[ids, 0])
+        high = np.minimum(np.minimum(high, context.end), state.spell_time[ids, 1])
+        keep = low < high
+        return self._spells(clock, ids[keep], ids[keep], low[keep], high[keep])
 
     def _spells(self, clock: Clock, rows: np.ndarray, ids: np.ndarray, low: np.ndarray, high: np.ndarray) -> Spells:
-        state = self.history.state
-        x = state.spell_x[ids, : 1 + len(clock.features)]
-        return Spells(*map(self.tensor, (rows, x, state.spell_time[ids, 0], low, high)))
+        return Spells(*(column.to(self.device) for column in spells_of(self.history, clock, ids, low, high, rows)))
+
+
+def spells_of(
+    history: History, clock: Clock, ids: np.ndarray, low: np.ndarray, high: np.ndarray, rows: np.ndarray
+) -> Spells:
+    state, second = history.state, 1 if clock.on_nodes or history.context.risk.directed else 2
+    x, nodes = state.spell_x[ids, : 1 + len(clock.features)], state.spell[ids][:, [1, second]]
+    columns = rows, x, state.spell_time[ids, 0], low, high, nodes
+    return Spells(*(torch.from_numpy(np.ascontiguousarray(column)) for column in columns))
 
 
 def message_numbers(source: np.ndarray, time: np.ndarray) -> np.ndarray:

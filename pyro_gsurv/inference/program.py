@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,17 +20,25 @@ from pyro_gsurv.process.intensity import Intensity
 Program = Callable[[Data], Any]
 Site = dict[str, Any]
 
+_ONE_AT_A_TIME = threading.RLock()
+"""Pyro's handlers and torch's generator belong to the process, so threads must take turns with them."""
+
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch's generator for a while, and leave the caller's as it was."""
-    with torch.random.fork_rng(devices=[]):
+    with _ONE_AT_A_TIME, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
 
 
 def shape_of(prior: Any) -> torch.Size:
     return prior.batch_shape + prior.event_shape
+
+
+def elementwise(prior: Any) -> Any:
+    """A prior without its `to_event`."""
+    return elementwise(prior.base_dist) if isinstance(prior, torch.distributions.Independent) else prior
 
 
 def centre(prior: Any) -> torch.Tensor:
@@ -57,7 +66,7 @@ class Run(Messenger):
     def __init__(self, program: Program, data: Data, choose: Callable[[Site], torch.Tensor]) -> None:
         super().__init__()
         self.choose, self.sites, self.latent = choose, list[Site](), list[Site]()
-        with pyro.poutine.block(), self:
+        with _ONE_AT_A_TIME, pyro.poutine.block(), self:
             program(data)
         if not hasattr(self, "intensity"):
             raise ValueError(
@@ -83,10 +92,10 @@ class Run(Messenger):
                 self.latent.append(msg)
             self.sites.append(msg)
 
-    def log_prior(self) -> torch.Tensor:
-        """The log density of every site but the events."""
+    def log_prior(self, without: Container[str] = ()) -> torch.Tensor:
+        """The log density of every site but the events and the named ones."""
         total = torch.zeros((), dtype=torch.float64)
-        for site in self.sites:
+        for site in (site for site in self.sites if site["name"] not in without):
             density = site["fn"].log_prob(site["value"])
             total = total + pyro.distributions.util.scale_and_mask(density, site["scale"], site["mask"]).sum()
         return total

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyro.distributions as dist
 import torch
 from torch.distributions import Transform, biject_to
 
 from pyro_gsurv.history.views import View
-from pyro_gsurv.inference.program import Program, Run, Site, centre
+from pyro_gsurv.inference.program import Program, Run, Site, centre, elementwise
 from pyro_gsurv.models.data import Data
 from pyro_gsurv.process.intensity import Intensity
 
@@ -25,6 +26,15 @@ class Slot(NamedTuple):
     place: slice
     shape: torch.Size
     transform: Transform
+
+
+class _Gaussians(NamedTuple):
+    """The sites with fixed normal or log-normal priors. One expression for them all is much quicker than one each."""
+
+    names: set[str]
+    mean: torch.Tensor
+    precision: torch.Tensor
+    is_log: torch.Tensor
 
 
 class Target:
@@ -73,7 +83,21 @@ class Target:
         self.base_is_compiled = (
             run.intensity.base.is_plain and not data.context.restricted and self.device.type == "cpu"
         )
+        self.gaussians = self._gaussians()
         self.n_terms = len(run.intensity.terms)
+
+    def _gaussians(self) -> _Gaussians:
+        found = _Gaussians(set(), *(torch.zeros(len(self.start), dtype=torch.float64) for _ in range(3)))
+        with torch.enable_grad():
+            run = self.run(torch.from_numpy(self.start).requires_grad_())[0]
+        for slot, site in zip(self.slots, run.latent, strict=True):
+            prior: Any = elementwise(site["fn"])
+            plain = type(prior) in (dist.Normal, dist.LogNormal) and site["scale"] == 1.0 and site["mask"] is None
+            if plain and not (prior.loc.requires_grad or prior.scale.requires_grad):
+                found.names.add(slot.name)
+                found.mean[slot.place], found.precision[slot.place] = prior.loc.ravel(), prior.scale.ravel() ** -2
+                found.is_log[slot.place] = float(type(prior) is dist.LogNormal)
+        return found
 
     def values(self, x: torch.Tensor) -> dict[str, torch.Tensor]:
         """The sites' values. `x` may have leading dimensions."""
@@ -88,12 +112,13 @@ class Target:
         return run, Intensity([term.to(self.device) for term in run.intensity.terms], self.data.context)
 
     def log_prior(self, x: torch.Tensor, run: Run) -> torch.Tensor:
-        total = run.log_prior()
+        """Up to a constant. With `jacobian` it is the density of `x`, and without, that of the sites' values."""
+        names, mean, precision, is_log = self.gaussians
+        total = run.log_prior(without=names) - (x - mean).square() @ precision / 2
+        if not self.jacobian:
+            return total - x @ is_log
         for slot, site in zip(self.slots, run.latent, strict=True):
-            if (
-                self.jacobian
-                and getattr(slot.transform, "base_transform", slot.transform) != torch.distributions.identity_transform
-            ):
+            if slot.name not in names and elementwise(site["fn"]).support is not dist.constraints.real:
                 total = total + slot.transform.log_abs_det_jacobian(x[slot.place].view(slot.shape), site["value"]).sum()
         return total
 

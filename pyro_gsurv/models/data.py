@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import pyro
 import torch
+from pyro.poutine.runtime import _PYRO_STACK
+from pyro.poutine.trace_messenger import TraceMessenger
 
 from pyro_gsurv.events import TemporalNetwork
 from pyro_gsurv.history.context import Context
@@ -30,7 +33,10 @@ class Data:
     @property
     def nodes(self) -> Any:
         """The plate of nodes. What is sampled inside it is drawn from its prior for nodes that a fit has not seen."""
-        return pyro.plate("nodes", len(self.context.risk), dim=-1)
+        # A plate records a site when it is made, and a trace refuses the same name twice.
+        again = any(isinstance(handler, TraceMessenger) and "nodes" in handler.trace for handler in _PYRO_STACK)
+        with pyro.poutine.block() if again else nullcontext():
+            return pyro.plate("nodes", len(self.context.risk), dim=-1)
 
     def unobserved(self) -> Data:
         return Data(self.context)

@@ -97,7 +97,7 @@ class LatentModel:
             name, self.prior(data.context, name, axes or {}), infer={"axes": axes or {}, **infer}
         ).double()
 
-    def _node_effect(self, data: Data, name: str, offset: torch.Tensor) -> torch.Tensor:
+    def node_effect(self, data: Data, name: str, offset: torch.Tensor | float = 0.0) -> torch.Tensor:
         # Centring on the offset leaves it nearly independent of the nodes in the posterior, as SVI's guide assumes.
         scale, shape = self.sample(data, f"{name}_scale", hold=True), self.prior(data.context, name, {})
         if isinstance(shape, dist.Normal):
@@ -117,8 +117,8 @@ class LatentModel:
             with data.nodes:
                 position = self.sample(data, "embedding", axes) * scale
         return LatentRate(
-            sociality=self._node_effect(data, "sociality", offset),
-            receptivity=self._node_effect(data, "receptivity", offset) if receptivity else None,
+            sociality=self.node_effect(data, "sociality", offset),
+            receptivity=self.node_effect(data, "receptivity", offset) if receptivity else None,
             position=position,
             loop=self.sample(data, "loop") if data.context.risk.self_loops else None,
             covariates=covariates,

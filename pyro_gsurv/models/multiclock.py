@@ -19,27 +19,30 @@ from pyro_gsurv.terms.clocks import PairClock, PartnerRule, ReceiverClock, Sende
 from pyro_gsurv.terms.hazards import PiecewiseConstant
 
 CLOCKS = ("pair", "sender", "receiver", "broadcast")
+SHAPES = ["early against late", "ends against middle"]
+
+# Slow node features are relative to the network's traffic. Absolute ones would take growth for feedback, and run away.
 PAIR_FEATURES = (
-    *("volume_short", "volume_long", "reverse_volume_short", "reverse_volume_long"),
-    *("source_out_medium", "source_out_long", "target_degree_medium", "target_degree_long"),
-    *("message_size", "self_loop"),
+    *("volume_short", "volume_medium", "volume_long"),
+    *("reverse_volume_short", "reverse_volume_medium", "reverse_volume_long"),
+    *("source_out_short", "relative_source_out_medium", "relative_target_degree_medium"),
+    *("pace_medium", "message_size", "self_loop"),
 )
 NODE_FEATURES = (
-    *("source_out_short", "source_out_medium", "source_out_long", "source_in_medium", "source_in_long"),
-    *("message_size",),
+    *("source_out_short", "relative_source_out_medium", "relative_source_out_long"),
+    *("relative_source_in_short", "relative_source_in_medium", "message_size"),
 )
-POOLS = (
-    *("sent_short", "sent_medium", "sent_long", "received_short", "received_medium", "received_long"),
-    *("active_short", "active_medium", "popular_medium", "popular_long", "friends"),
-)
+PARTNERS = ("recent_medium", "recent_long", "known", "present_short", "active_short", "popular_medium", "popular_long", "friends")
+AUDIENCE = ("sent_short", "sent_medium", "sent_long", "received_short", "received_medium", "received_long", "known", "friends")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MultiClock(LatentModel):
     """The base rate, plus piecewise constant hazards on several clocks.
 
-    Beyond the options of `LatentModel`, `clocks` chooses among pair, sender, receiver and broadcast. Those that the log
-    cannot show are left out: replies unless it is directed, broadcasts unless some message has several recipients.
+    Beyond the options of `LatentModel`, `clocks` chooses among pair, sender, receiver and broadcast. What the log
+    cannot show is left out: replies unless it is directed, and broadcasts unless 1% of its events are in messages with
+    several recipients.
     """
 
     calendar: bool = True
@@ -49,9 +52,7 @@ class MultiClock(LatentModel):
         "offset": priors.offset("new_dyad_rate", "first events per dyad and unit"),
         **priors.NODES,
         **priors.RECEPTIVITY,
-        **{f"{clock}_baseline": priors.BASELINE for clock in CLOCKS},
-        **{f"{clock}_effects": priors.EFFECTS for clock in CLOCKS},
-        **{f"{clock}_change": priors.CHANGE for clock in CLOCKS},
+        **{f"{clock}_{site}": recipe for clock in CLOCKS for site, recipe in priors.HAZARD.items()},
         **{f"{clock}_pools": priors.POOLS for clock in CLOCKS[1:]},
         "broadcast_sizes": priors.SIZES,
         **priors.CALENDAR,
@@ -67,65 +68,53 @@ class MultiClock(LatentModel):
 
     def __call__(self, data: Data) -> torch.Tensor:
         context, risk = data.context, data.context.risk
-        possible = {"receiver": risk.directed, "broadcast": context.largest_message > 1}
+        possible = {"receiver": risk.directed, "broadcast": context.broadcast_share >= 0.01}
         clocks = [clock for clock in CLOCKS if clock in self.clocks and possible.get(clock, True)]
         calendar, two_way = self.calendars(data, ["base", *clocks]), risk.directed and not risk.bipartite
         terms: list[Any] = [self.base(data, calendar["base"], receptivity=two_way)]
         if "pair" in clocks:
-            features = context.usable(PAIR_FEATURES)
-            hazards = self._hazards(data, "pair", ["follow-up", "reply"][: 1 + two_way], features)
-            terms.append(PairClock(*hazards.values(), features=features, calendar=calendar["pair"]))
+            features = context.usable([name for name in PAIR_FEATURES if two_way or "reverse" not in name])
+            hazards = self._hazards(data, "pair", ["follow_up", "reply"][: 1 + two_way], features)
+            terms.append(PairClock(**hazards, features=features, calendar=calendar["pair"]))
         for role, (name, Clock) in enumerate([("sender", SenderClock), ("receiver", ReceiverClock)]):
             if name in clocks:
-                kinds = ["after_sending", "after_receiving"]
-                features = context.usable(NODE_FEATURES, role)
+                kinds, features = ["after_sending", "after_receiving"], self._node_features(data, role)
                 hazards = self._hazards(data, name, kinds if two_way else [kinds[role]], features)
-                terms.append(
-                    Clock(**hazards, features=features, partners=self._rule(data, name), calendar=calendar[name])
-                )
+                rules = self._rules(data, name, list(hazards), PARTNERS)
+                terms.append(Clock(**hazards, features=features, partners=rules, calendar=calendar[name]))
         if "broadcast" in clocks:
-            features = context.usable((*NODE_FEATURES, "last_size", "sent", "silent"), 0)
-            sizes = [min(3.0**k, MAX_SIZE) for k in range(min(2 + int(math.log(context.largest_message, 3)), 7))]
+            features = self._node_features(data, 0, "last_size", "sent", "silent")
+            sizes = [2 * 3**k for k in range(1 + round(math.log(min(context.largest_message, MAX_SIZE / 2), 3)))]
             (hazard,) = self._hazards(data, "broadcast", ["broadcast"], features).values()
-            weights = self.sample(data, "broadcast_sizes", {"size": [int(size) for size in sizes]})
+            weights = self.sample(data, "broadcast_sizes", {"size": sizes})
             # One audience for all draws lets `probability` sum over recipients once, instead of once per draw.
-            rule = self._rule(data, "broadcast", point=True)
+            (rule,) = self._rules(data, "broadcast", ["broadcast"], AUDIENCE, point=True)
             terms.append(Broadcast(hazard, sizes, weights, features, partners=rule, calendar=calendar["broadcast"]))
         return pyro.sample("events", NetworkProcess(terms, context), obs=data.events)
 
-    def _hazards(
-        self, data: Data, clock: str, kinds: list[str], features: Sequence[str]
-    ) -> dict[str, PiecewiseConstant]:
-        """One hazard per kind. Each piece has its own baseline, and effects change linearly from piece to piece."""
-        axes = {f"{clock}_hazard": kinds}
-        coefficients = self.sample(data, f"{clock}_baseline", axes | {"piece": piece_labels(data.context)}).unsqueeze(
-            -1
-        )
+    @staticmethod
+    def _node_features(data: Data, role: int, *more: str) -> list[str]:
+        risk, names = data.context.risk, NODE_FEATURES + more
+        if risk.bipartite or not risk.directed:  # a node has only one kind of degree
+            names = tuple(name.replace("_out_", "_in_") if role else name for name in names if "_in_" not in name)
+        return data.context.usable(names, role)
+
+    def _hazards(self, data: Data, clock: str, kinds: list[str], features: Sequence[str]) -> dict[str, Any]:
+        """One hazard per kind. Each piece has its own baseline, and effects change smoothly from piece to piece."""
+        axes, pieces = {f"{clock}_hazard": kinds}, piece_labels(data.context)
+        coefficients = self.sample(data, f"{clock}_baseline", axes | {"piece": pieces}).unsqueeze(-1)
         if features:
-            axes[f"{clock}_feature"] = list(features)
-            effects, change = (
-                self.sample(data, f"{clock}_{site}", axes).unsqueeze(-2) for site in ("effects", "change")
-            )
-            position = torch.linspace(-1, 1, len(data.cuts) + 1, dtype=torch.float64)[:, None]
-            coefficients = torch.cat([coefficients, effects + change * position], -1)
+            named = {f"{clock}_feature": list(features)}
+            effects = self.sample(data, f"{clock}_effects", axes | named).unsqueeze(-2)
+            change = self.sample(data, f"{clock}_change", axes | {"shape": SHAPES} | named)
+            angle = (torch.arange(len(pieces), dtype=torch.float64) + 0.5) * (math.pi / len(pieces))
+            coefficients = torch.cat([coefficients, effects + torch.stack([angle, 2 * angle], 1).cos() @ change], -1)
         return {kind: PiecewiseConstant(data.cuts, x) for kind, x in zip(kinds, coefficients.unbind(-3), strict=True)}
 
-    def _rule(self, data: Data, clock: str, **infer: Any) -> PartnerRule:
-        risk, pools = data.context.risk, list(POOLS)
-        if risk.bipartite:  # only one direction of each kind of pool reaches the other side
-            swap = (
-                {"sent": "received", "active": "popular", "popular": "active"}
-                if clock == "receiver"
-                else {"active": "popular"}
-            )
-            parts = [pool.partition("_") for pool in pools if not pool.startswith("received")]
-            pools = list(
-                dict.fromkeys(
-                    ("active" if clock == "receiver" and a in ("active", "popular") else swap.get(a, a)) + b + c
-                    for a, b, c in parts
-                )
-            )
-        elif not risk.directed:
-            pools = [pool for pool in pools if not pool.startswith("received") and pool != "popular_medium"]
-        weights = self.sample(data, f"{clock}_pools", {f"{clock}_pool": pools}, **infer)
-        return PartnerRule([*pools, "uniform"], torch.nn.functional.pad(weights, (0, 1), value=1.0))
+    def _rules(self, data: Data, clock: str, kinds: list[str], pools: Sequence[str], **infer: Any) -> list[PartnerRule]:
+        if data.context.risk.bipartite:  # these pools hold nodes of the picker's own side, or none
+            useless = ("sent", "popular") if clock == "receiver" else ("received", "active", "present")
+            pools = [pool for pool in pools if not pool.startswith(useless)]
+        axes = {f"{clock}_hazard": kinds, f"{clock}_pool": list(pools)}
+        weights = torch.nn.functional.pad(self.sample(data, f"{clock}_pools", axes, **infer), (0, 1), value=1.0)
+        return [PartnerRule([*pools, "uniform"], row) for row in weights.unbind(-2)]

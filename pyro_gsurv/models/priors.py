@@ -41,9 +41,9 @@ def offset(rate: str, words: str) -> Recipe:
 
 
 def baselines(context: Context, chance: float) -> np.ndarray:
-    """The log rate with which about this share of spells would end in each piece."""
+    """The log rate with which about this share of spells would end, evenly over the pieces."""
     edges = [0.0, *context.cuts]
-    return np.log(chance / np.diff([*edges, 3 * edges[-1] or context.end - context.start]))
+    return np.log(chance / len(edges) / np.diff([*edges, 3 * edges[-1] or context.end - context.start]))
 
 
 def slope_scales(context: Context, names: list[str], total: float) -> np.ndarray:
@@ -55,7 +55,7 @@ def slope_scales(context: Context, names: list[str], total: float) -> np.ndarray
 
 def _coefficients(context: Context, axes: Axes) -> Any:
     scale = np.r_[1.0, slope_scales(context, axes["feature"][1:], 0.7)]
-    return dist.Normal(as_tensor(np.outer(baselines(context, 0.05), np.eye(len(scale))[0])), as_tensor(scale))
+    return dist.Normal(as_tensor(np.outer(baselines(context, 0.4), np.eye(len(scale))[0])), as_tensor(scale))
 
 
 def _slopes(total: float, words: str) -> Recipe:
@@ -83,20 +83,22 @@ RECEPTIVITY = {
     "receptivity": NODES["sociality"],
 }
 CALENDAR = {
-    "trend": _normal(0.6, "steps of a random walk in each term's log rate"),
+    "trend": _normal(0.4, "steps of a random walk in each term's log rate"),
     "weekly": _normal(0.5, "each term's log factor by weekday"),
-    "daily": _normal(0.5, "harmonics of each term's log factor by hour"),
+    "daily": _normal(0.4, "harmonics of each term's log factor by hour"),
 }
 COEFFICIENTS = Recipe(
-    "intercepts Normal(log(0.05 / piece's width), 1); features Normal(0, 0.7 / sqrt(features)); covariates "
+    "intercepts Normal(log(0.4 / (pieces × piece's width)), 1); features Normal(0, 0.7 / sqrt(features)); covariates "
     "Normal(0, 0.7 / spread)",
     _coefficients,
 )
-BASELINE = Recipe(
-    "Normal(log(0.02 / piece's width), 1): the log hazard at average features",
-    lambda context, axes: dist.Normal(as_tensor(baselines(context, 0.02)), as_tensor(1.0)),
-)
-EFFECTS = _slopes(0.8, "effects on the log hazard, in the middle piece")
-CHANGE = _slopes(0.5, "how the effects change from there to the last piece")
+HAZARD = {
+    "baseline": Recipe(
+        "Normal(log(0.06 / (pieces × piece's width)), 1.2): the log hazard at average features",
+        lambda context, axes: dist.Normal(as_tensor(baselines(context, 0.06)), as_tensor(1.2)),
+    ),
+    "effects": _slopes(0.7, "effects on the log hazard, on average over the pieces"),
+    "change": _slopes(0.35, "how the effects change with elapsed time"),
+}
 POOLS = _log_normal(1, 1.5, "weights of the partner pools, against 1 for uniform")
 SIZES = _log_normal(1, 1.5, "relative chances of the broadcast sizes")

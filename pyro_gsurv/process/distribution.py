@@ -9,8 +9,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pyro
 import torch
 from pyro.distributions import TorchDistribution, constraints
+from pyro.poutine.runtime import _PYRO_STACK
 
 from pyro_gsurv.events import TemporalNetwork
 from pyro_gsurv.history.context import Context
@@ -37,6 +39,11 @@ class NetworkProcess(TorchDistribution):
         self.intensity, self.context = Intensity(terms, context), context
         shapes = [shape for term in self.intensity.terms for shape in term.particle_shapes()]
         self._particle_shape = max(shapes, key=lambda shape: (shape.numel(), len(shape)), default=torch.Size())
+        # A per-node parameter has lost the dimension of the nodes' plate, so take the layout from the enclosing plates.
+        plates = {plate.dim: plate.size for plate in _PYRO_STACK if isinstance(plate, pyro.plate) and plate.dim}
+        layout = torch.Size(plates.get(dim, 1) for dim in range(min(plates, default=0), 0))
+        if self._particle_shape and layout.numel() == self._particle_shape.numel():
+            self._particle_shape = layout
         super().__init__(self._particle_shape, torch.Size([context.max_events + 1, 3]), validate_args=False)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> NetworkProcess:

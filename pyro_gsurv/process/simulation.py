@@ -9,14 +9,13 @@ import torch
 
 from pyro_gsurv.history.context import Context
 from pyro_gsurv.history.replay import History, Request, grown
-from pyro_gsurv.history.views import Spells
+from pyro_gsurv.history.views import Spells, spells_of
 from pyro_gsurv.process import thinning as loop
 from pyro_gsurv.process.arrivals import arrivals
 from pyro_gsurv.process.intensity import Intensity
 from pyro_gsurv.terms.broadcast import MAX_SIZE
 from pyro_gsurv.terms.calendar import Exposure
 from pyro_gsurv.terms.clocks import ClockTerm
-from pyro_gsurv.terms.hazards import PiecewiseConstant
 
 
 class Path(NamedTuple):
@@ -38,17 +37,17 @@ def opening_history(context: Context, request: Request) -> History:
 
 def _plan(intensity: Intensity, history: History, exposures: list[Exposure]) -> loop.Plan:
     context, clocks, request, broadcast = intensity.context, intensity.clocks, history.request, intensity.broadcast
-    hazards = [
-        term.hazard if term.is_compiled and isinstance(term.hazard, PiecewiseConstant) else None for term in clocks
-    ]
+    hazards = [term.linear for term in clocks]
     pieces = [0 if hazard is None else len(hazard.cuts) + 1 for hazard in hazards]
     edges = np.zeros((len(clocks), max(pieces, default=0) + 1))
     coefficients = np.zeros((len(clocks), max(pieces, default=0), history.state.spell_x.shape[1]))
     bins = max(exposures, key=lambda exposure: len(exposure.factor), default=Exposure.of(None, context))
     times = bins.start + bins.width * np.arange(len(bins.factor) + 1)
     weights = np.zeros((len(clocks), len(request.pools)))
+    frailty = np.zeros((len(clocks), len(context.risk)))
     intervals = np.zeros((2, len(context.risk), 2))
     for i, (term, hazard) in enumerate(zip(clocks, hazards, strict=True)):
+        frailty[i, : len(term.frailty)] = term.frailty.detach().numpy()
         if hazard is not None:
             edges[i, : pieces[i] + 1] = hazard.edges(context.timeline.tick).numpy()
             coefficients[i, : pieces[i], : hazard.coefficients.shape[1]] = hazard.coefficients.detach().numpy()
@@ -58,7 +57,7 @@ def _plan(intensity: Intensity, history: History, exposures: list[Exposure]) -> 
             if not (weights[i].min() >= 0 and term.partners.weights[term.partners.names.index("uniform")] > 0):
                 raise ValueError(f"The partner rule of {term.name!r} needs positive weights.")
     running = np.array([exposure.at(times).numpy() for exposure in exposures]).reshape(len(clocks), len(times))
-    if not all(np.isfinite(array).all() for array in (coefficients, running, weights)):
+    if not all(np.isfinite(array).all() for array in (coefficients, frailty, running, weights)):
         raise ValueError("A parameter of the process is not finite, so it cannot be simulated.")
     replaced = intensity.base.replaced_by
     terms = [(request.clocks.index(t.clock), t.role, n, t is broadcast) for t, n in zip(clocks, pieces, strict=True)]
@@ -66,11 +65,13 @@ def _plan(intensity: Intensity, history: History, exposures: list[Exposure]) -> 
         start=float(context.start),
         end=float(context.end),
         tick=float(context.timeline.tick),
+        directed=bool(context.risk.directed),
         max_events=int(context.max_events),
         replacing_clock=-1 if replaced is None else request.clocks.index(replaced),
         terms=np.array(terms, np.int64).reshape(-1, 4),
         edges=edges,
         coefficients=coefficients,
+        frailty=frailty,
         bin_start=float(bins.start),
         bin_width=float(bins.width),
         running=running,
@@ -107,16 +108,13 @@ def _invert(term: ClockTerm, spells: Spells, context: Context, exposure: Exposur
 def _answer(
     intensity: Intensity, history: History, run: loop.Run, exposures: list[Exposure], rng: np.random.Generator
 ) -> None:
-    asked, state = run.asked[: run.counts[loop.ASKED]], history.state
+    asked = run.asked[: run.counts[loop.ASKED]]
     ids, terms = np.divmod(asked[:, 0].astype(np.int64), len(intensity.clocks))
     for i in np.unique(terms):
         term, own = intensity.clocks[i], terms == i
-        x = state.spell_x[ids[own], : 1 + len(term.clock.features)]
-        spells = Spells(
-            *map(torch.from_numpy, (ids[own], x, state.spell_time[ids[own], 0], asked[own, 1], asked[own, 2]))
-        )
+        spells = spells_of(history, term.clock, ids[own], asked[own, 1], asked[own, 2], ids[own])
         times = _invert(
-            term, spells, intensity.context, exposures[i], torch.from_numpy(rng.standard_exponential(len(x)))
+            term, spells, intensity.context, exposures[i], torch.from_numpy(rng.standard_exponential(own.sum()))
         )
         for time, key in zip(times.tolist(), asked[own, 0].tolist(), strict=True):
             if time < np.inf:

@@ -39,11 +39,13 @@ class Plan(NamedTuple):
     start: float
     end: float
     tick: float
+    directed: bool
     max_events: int
     replacing_clock: int
     terms: np.ndarray
     edges: np.ndarray
     coefficients: np.ndarray
+    frailty: np.ndarray  # (terms, nodes)
     bin_start: float
     bin_width: float
     running: np.ndarray  # (terms, bins + 1): the calendar factor's integral
@@ -110,11 +112,13 @@ def _propose(
         run.counts[ASKED] += 1
         return
     remaining, level = rng.standard_exponential(), _exposure(plan, term, low)
+    v = u if plan.directed or state.spell[spell, 2] < 0 else state.spell[spell, 2]
+    shift = (plan.frailty[term, u] + plan.frailty[term, v]) / 2
     for piece in range(plan.terms[term, PIECES]):
         stop = min(opened + plan.edges[term, piece + 1], high)
         if stop <= low:
             continue
-        predictor = 0.0
+        predictor = shift
         for f in range(plan.coefficients.shape[2]):
             predictor += state.spell_x[spell, f] * plan.coefficients[term, piece, f]
         rate, reached = math.exp(predictor), _exposure(plan, term, stop)

@@ -31,7 +31,7 @@ class Broadcast(ClockTerm):
     reached independently, which is what makes the likelihood of a set of recipients exact.
     """
 
-    dims = {"weights": 1}
+    dims = {"frailty": 1, "weights": 1}
     partners: PartnerRule
 
     def __init__(
@@ -43,10 +43,10 @@ class Broadcast(ClockTerm):
         *,
         partners: PartnerRule | None = None,
         calendar: Calendar | None = None,
+        frailty: Any = None,
     ) -> None:
-        super().__init__(
-            "broadcast", Clock(Trigger.ACTIVITY, tuple(features)), hazard, calendar, partners or PartnerRule()
-        )
+        clock = Clock(Trigger.ACTIVITY, tuple(features))
+        super().__init__("broadcast", clock, hazard, calendar, frailty, partners or PartnerRule())
         self.weights = as_tensor(weights)
         self.sizes = as_tensor(list(sizes)).to(self.weights.device)
         if not isinstance(hazard, Piecewise):

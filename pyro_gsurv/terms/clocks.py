@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,16 @@ from pyro_gsurv.terms.calendar import Calendar, Exposure
 from pyro_gsurv.terms.hazards import Hazard, Piecewise, PiecewiseConstant
 from pyro_gsurv.terms.part import Part, as_tensor
 
+NOTHING = as_tensor([])
+
 
 class PartnerRule(Part):
     """A distribution over a node's partners at risk: a mixture of pools, with positive `weights`.
 
-    A pool is ``"uniform"``, ``"friends"`` (contacts of contacts), or one of ``sent``, ``received``, ``active`` and
-    ``popular`` with a half-life of the context, as in ``"sent_short"``. A pool counts in proportion to its weight and to
-    how full it is, so an empty one drops out. The uniform pool is required, so that there always is a partner.
+    A pool is ``"uniform"``, ``"known"`` (all past contacts), ``"friends"`` (contacts of contacts), or one of ``sent``,
+    ``received``, ``recent``, ``present``, ``active`` and ``popular`` with a half-life of the context, as in
+    ``"sent_short"``. A pool counts in proportion to its weight and to how full it is, so an empty one drops out. The
+    uniform pool is required, so that there always is a partner.
     """
 
     dims = {"weights": 1}
@@ -39,7 +43,8 @@ class PartnerRule(Part):
             known = {
                 f"{p.name.lower()}_{n}": (p, h) for p in Pool if p < Pool.FRIENDS for n, h in context.half_lives.items()
             }
-            context.cache["pools"] = known | {"friends": (Pool.FRIENDS, math.inf), "uniform": (Pool.UNIFORM, math.inf)}
+            others = {"known": Pool.RECENT, "friends": Pool.FRIENDS, "uniform": Pool.UNIFORM}
+            context.cache["pools"] = known | {name: (pool, math.inf) for name, pool in others.items()}
         try:
             return tuple(context.cache["pools"][name] for name in self.names)
         except KeyError as error:
@@ -66,12 +71,15 @@ class PartnerRule(Part):
 class ClockTerm(Part):
     """One hazard on one clock. A node clock's node is the source (`role` 0) or the target (1) of what it produces."""
 
+    dims = {"frailty": 1}
+
     def __init__(
         self,
         name: str,
         clock: Clock,
         hazard: Hazard,
         calendar: Calendar | None = None,
+        frailty: Any = None,
         partners: PartnerRule | None = None,
         role: int = 0,
         replaces: bool = False,
@@ -80,6 +88,7 @@ class ClockTerm(Part):
             raise TypeError(f"The term {name!r} needs a gs.Hazard, not {type(hazard).__name__}.")
         self.name, self.clock, self.hazard, self.calendar = name, clock, hazard, calendar
         self.partners, self.role, self.replaces = partners, role, replaces
+        self.frailty = NOTHING if frailty is None else as_tensor(frailty)
 
     def validate(self, context: Context) -> None:
         coefficients, width = getattr(self.hazard, "coefficients", None), 1 + len(self.clock.features)
@@ -92,6 +101,8 @@ class ClockTerm(Part):
                 f"The term {self.name!r} needs {width} coefficients, not {coefficients.shape[-1]}: an intercept, then "
                 f"one for each of its features {self.clock.features}."
             )
+        if self.frailty.shape[-1:] not in ((0,), (len(context.risk),)):
+            raise ValueError(f"The frailty of {self.name!r} needs one value for each of {len(context.risk)} nodes.")
         if not context.risk.directed and (self.role or self.clock.trigger in (Trigger.REPLY, Trigger.RECEIVING)):
             raise ValueError(f"An undirected network has no replies or receivers. Leave out the term {self.name!r}.")
 
@@ -102,7 +113,11 @@ class ClockTerm(Part):
     def hazards(self, view: View, role: int, of_node: bool = False) -> tuple[Spells, torch.Tensor]:
         """The spells open at the queries, and their hazards there (on a grid, the mean over the tick)."""
         spells, hazard, line = view.open_spells(self.clock, role, of_node), self.hazard, view.context.timeline
-        key = self.clock, role, of_node
+        key, factors, cells = (self.clock, role, of_node), NOTHING, spells.rows
+        if self.calendar is not None:
+            when = spells.high if isinstance(hazard, Piecewise) else spells.opened
+            cells = view.memo(("cells", key, when is spells.high), lambda: view.tensor(line.cells_at(when.cpu().numpy())))
+            factors = self.calendar.factors(view.context, view.device)
         if isinstance(hazard, Piecewise):
             piece = view.memo(
                 ("piece", key, hazard.cuts),
@@ -110,23 +125,26 @@ class ClockTerm(Part):
                     hazard.edges(line.tick)[1:].to(view.device), spells.high - line.slack - spells.opened
                 ),
             )
-            if self.is_compiled and spells.x.is_cpu:
-                rate = fused.PiecePredictors.apply(spells.x, piece, hazard.coefficients).exp()  # type: ignore[attr-defined]
-            else:
-                rate = hazard.log_rates(spells.x).gather(1, piece[:, None])[:, 0].exp()
+            if (linear := self.linear) is not None and spells.x.is_cpu:
+                return spells, fused.PieceRates.apply(spells, piece, cells, linear.coefficients, self.frailty, factors)
+            rate = hazard.log_rates(spells.x).gather(1, piece[:, None])[:, 0].exp()
         elif line.tick:
             rate = self._between(spells).clamp(min=0.0) / line.tick
         else:
             rate = hazard.log_hazard(spells.high - spells.opened, spells.x).exp()
-        if self.calendar is not None:
-            when = spells.high if isinstance(hazard, Piecewise) else spells.opened
-            cells = view.memo(("cells", key, when is spells.high), lambda: view.cells_at(when.cpu().numpy()))
-            rate = rate * self.calendar.factors(view.context, view.device).index_select(0, cells)
-        return spells, rate
+        return spells, self._frail(rate * factors[cells] if len(factors) else rate, spells)
 
     @property
-    def is_compiled(self) -> bool:
-        return isinstance(self.hazard, PiecewiseConstant) and type(self.hazard).log_rates is PiecewiseConstant.log_rates
+    def linear(self) -> PiecewiseConstant | None:
+        """The hazard, if it is of the one form that the compiled kernels know."""
+        hazard = self.hazard
+        if isinstance(hazard, PiecewiseConstant) and type(hazard).log_rates is PiecewiseConstant.log_rates:
+            return hazard
+        return None
+
+    def _frail(self, values: torch.Tensor, spells: Spells) -> torch.Tensor:
+        """Multiply the last dimension, one per spell, by the frailties."""
+        return values * self.frailty[spells.nodes.long()].mean(1).exp() if len(self.frailty) else values
 
     def rate(self, view: View, firings: bool = False) -> torch.Tensor:
         """The intensity at each query or, with `firings`, its dyad's share of the hazard."""
@@ -156,23 +174,25 @@ class ClockTerm(Part):
     def masses(self, spells: Spells, context: Context, exposure: Exposure) -> torch.Tensor:
         """The integral of each spell's hazard over its interval."""
         if isinstance(self.hazard, Piecewise):
-            return (
-                self.hazard.log_rates(spells.x).exp() * exposure.at(self._knots(spells, self.hazard, context)).diff()
-            ).sum(1)
+            widths = exposure.at(self._knots(spells, self.hazard, context)).diff()
+            return self._frail((self.hazard.log_rates(spells.x).exp() * widths).sum(1), spells)
+        masses = self._frail(self._between(spells), spells)
         if self.calendar is None:
-            return self._between(spells)
-        bins, position = np.unique(context.timeline.bins(spells.opened.cpu().numpy()), return_inverse=True)
-        cells = torch.from_numpy(context.timeline.cells(bins)[position]).to(spells.x.device)
-        return self._between(spells) * self.calendar.factors(context, spells.x.device)[cells]
+            return masses
+        cells = context.timeline.cells_at(spells.opened.cpu().numpy())
+        return masses * self.calendar.factors(context, masses.device)[torch.from_numpy(cells).to(masses.device)]
 
     def integral(self, view: View) -> torch.Tensor:
         """The integral of the hazard over the batch's spells. A partner rule sums to one, and so drops out."""
-        spells, context = view.exposed_spells(self.clock, self.role), view.context
+        context, key = view.context, (self.clock, self.role)
         exposure = Exposure.of(self.calendar, context, view.device)
-        if self.is_compiled and spells.x.is_cpu and isinstance(self.hazard, PiecewiseConstant):
-            edges = view.memo(("edges", self.hazard.cuts), lambda: self.hazard.edges(context.timeline.tick))  # type: ignore[attr-defined]
-            return fused.piecewise_mass(spells, edges, self.hazard.coefficients, exposure)
-        return self.masses(spells, context, exposure).sum()
+        if (linear := self.linear) is not None and view.device.type == "cpu":
+            packed = view.memo(
+                ("packed", key, linear.cuts),
+                lambda: fused.Packed.of(view.select_exposed(*key), linear.edges(context.timeline.tick).numpy()),
+            )
+            return fused.piecewise_mass(packed, linear.coefficients, self.frailty, exposure)
+        return self.masses(view.exposed_spells(*key), context, exposure).sum()
 
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
         """The integral from the window's start to each of the sorted `times`."""
@@ -180,7 +200,7 @@ class ClockTerm(Part):
         if isinstance(self.hazard, Piecewise):
             knots = self._knots(spells, self.hazard, view.context)
             live = knots.diff() > 0
-            rates = self.hazard.log_rates(spells.x)[live].exp()
+            rates = self._frail(self.hazard.log_rates(spells.x).exp().T, spells).T[live]
             return exposure.accumulate(rates, knots[:, :-1][live], knots[:, 1:][live], times)
         total = torch.zeros_like(times)
         for i, time in enumerate(times):
@@ -194,15 +214,17 @@ def DyadClock(
     features: Sequence[str] = (),
     *,
     calendar: Calendar | None = None,
+    frailty: Any = None,
     replace: bool = False,
     name: str = "repeat",
 ) -> list[ClockTerm]:
     """The paper's term: u→v restarts the wait for another u→v.
 
-    `features` names features and covariates of the context. The hazard adds to the base rate, or with `replace` takes
+    `features` names features and covariates of the context. `frailty` is added to the log hazard: one value per node,
+    read at the source (the mean of both ends if undirected). The hazard adds to the base rate, or with `replace` takes
     its place once the dyad has had an event.
     """
-    return [ClockTerm(name, Clock(Trigger.DYAD, tuple(features)), hazard, calendar, replaces=replace)]
+    return [ClockTerm(name, Clock(Trigger.DYAD, tuple(features)), hazard, calendar, frailty, replaces=replace)]
 
 
 def PairClock(
@@ -211,14 +233,16 @@ def PairClock(
     features: Sequence[str] = (),
     *,
     calendar: Calendar | None = None,
+    frailty: Any = None,
 ) -> list[ClockTerm]:
     """An event either way restarts two competing waits: for a follow-up in the same direction, and for a reply.
 
-    Features describe the dyad that the hazard would produce. After events both ways at once, both directions are replies.
+    Features and frailty describe the dyad that the hazard would produce. After events both ways at once, both
+    directions are replies.
     """
     hazards = {"follow-up": (Trigger.FOLLOW_UP, follow_up), "reply": (Trigger.REPLY, reply)}
     return [
-        ClockTerm(name, Clock(trigger, tuple(features)), hazard, calendar)
+        ClockTerm(name, Clock(trigger, tuple(features)), hazard, calendar, frailty)
         for name, (trigger, hazard) in hazards.items()
         if hazard is not None
     ]
@@ -226,43 +250,30 @@ def PairClock(
 
 def _node_clock(
     role: int,
-    hazards: Sequence[Hazard | None],
-    features: Sequence[str],
-    partners: PartnerRule | None,
-    calendar: Calendar | None,
-) -> list[ClockTerm]:
-    return [
-        ClockTerm(
-            f"{('sender', 'receiver')[role]} after {trigger.name.lower()}",
-            *(Clock(trigger, tuple(features)), hazard, calendar, partners or PartnerRule(), role),
-        )
-        for trigger, hazard in zip((Trigger.SENDING, Trigger.RECEIVING), hazards, strict=True)
-        if hazard is not None
-    ]
-
-
-def SenderClock(
     after_sending: Hazard | None = None,
     after_receiving: Hazard | None = None,
     features: Sequence[str] = (),
     *,
-    partners: PartnerRule | None = None,
+    partners: PartnerRule | Sequence[PartnerRule] | None = None,
     calendar: Calendar | None = None,
+    frailty: Any = None,
 ) -> list[ClockTerm]:
-    """Any event of a node restarts the wait until it sends, to a partner from the rule (by default uniform).
+    """Any event of a node restarts the wait until it sends (`SenderClock`) or receives (`ReceiverClock`).
 
-    Sending and receiving at once counts as sending, and so does every event of an undirected network.
+    The other end comes from `partners`: one rule, or one for each hazard, by default uniform. Features and frailty
+    describe the clock's node. Sending and receiving at once counts as sending, and so does every undirected event.
     """
-    return _node_clock(0, (after_sending, after_receiving), features, partners, calendar)
+    hazards = {Trigger.SENDING: after_sending, Trigger.RECEIVING: after_receiving}
+    given = {trigger: hazard for trigger, hazard in hazards.items() if hazard is not None}
+    rules = partners if isinstance(partners, Sequence) else [partners or PartnerRule()] * len(given)
+    if len(rules) != len(given):
+        raise ValueError(f"There are {len(given)} hazards but {len(rules)} partner rules. Give one rule, or one for each.")
+    terms = []
+    for (trigger, hazard), rule in zip(given.items(), rules, strict=True):
+        name = f"{('sender', 'receiver')[role]} after {trigger.name.lower()}"
+        terms.append(ClockTerm(name, Clock(trigger, tuple(features)), hazard, calendar, frailty, rule, role))
+    return terms
 
 
-def ReceiverClock(
-    after_sending: Hazard | None = None,
-    after_receiving: Hazard | None = None,
-    features: Sequence[str] = (),
-    *,
-    partners: PartnerRule | None = None,
-    calendar: Calendar | None = None,
-) -> list[ClockTerm]:
-    """Any event of a node restarts the wait until it receives, from a partner from the rule (by default uniform)."""
-    return _node_clock(1, (after_sending, after_receiving), features, partners, calendar)
+SenderClock, ReceiverClock = partial(_node_clock, 0), partial(_node_clock, 1)
+SenderClock.__doc__ = ReceiverClock.__doc__ = _node_clock.__doc__

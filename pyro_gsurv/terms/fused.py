@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from torch.autograd.function import once_differentiable
 from pyro_gsurv.compiled import inlined, side_by_side, vectorised
 from pyro_gsurv.history.views import Spells
 from pyro_gsurv.terms.calendar import Exposure
+
+LANES = 128
 
 TINY_SQUARE = 1e-24
 """Added under the root of a distance, whose gradient at zero is then zero."""
@@ -45,95 +47,173 @@ class _Sum(torch.autograd.Function):
         return None, None, *(torch.from_numpy(gradient) * outer for gradient in ctx.gradients)
 
 
+# The library's exp and log1p would keep loops from being vectorised. Both series are good to 1e-10.
+@inlined
+def _exp(x: float) -> float:
+    y = min(max(x, -64.0), 64.0) * (1 / 256)
+    tail = 1 / 120 + y * (1 / 720 + y * (1 / 5040 + y * (1 / 40320 + y * (1 / 362880))))
+    y = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * tail))))
+    for _ in range(8):
+        y *= y
+    return y
+
+
+@inlined
+def _small_log1p(x: float) -> float:
+    s = x / (2 + x)
+    q = s * s
+    return 2 * s * (1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q / 11)))))
+
+
+class Packed(NamedTuple):
+    """Spells in blocks of `LANES`, the last dimension. Those in a block end in much the same piece."""
+
+    x: np.ndarray  # (blocks, 1 + features, lanes)
+    times: np.ndarray  # (blocks, 3, lanes): opened, low, high
+    nodes: np.ndarray  # (blocks, 2, lanes)
+    pieces: np.ndarray  # (blocks, 2): the first piece that any of them reaches, and the last
+    edges: np.ndarray
+
+    @classmethod
+    def of(cls, spells: Spells, edges: np.ndarray) -> Packed:
+        times = np.column_stack([spells.opened, spells.low, spells.high])
+        pieces = np.searchsorted(edges[1:], times[:, 1:] - times[:, :1]).astype(np.int16)
+        order = np.argsort(pieces[:, 1], kind="stable")
+        rows = np.r_[order, order[-1:].repeat(-len(order) % LANES)].reshape(-1, LANES)
+        x, times, nodes = (array[rows].transpose(0, 2, 1).copy() for array in (spells.x.numpy(), times, spells.nodes.numpy()))
+        if len(order) % LANES:  # the padding has no exposure
+            times[-1, 2, len(order) % LANES :] = times[-1, 1, len(order) % LANES :]
+        return cls(x, times, nodes, np.column_stack([pieces[rows, 0].min(1), pieces[rows, 1].max(1)]), edges)
+
+
 @vectorised
 def _piecewise_mass(
-    x: np.ndarray,
-    opened: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    edges: np.ndarray,
+    spells: Packed,
+    first: int,
+    step: int,
     start: float,
     width: float,
+    scratch: np.ndarray,
     coefficients: np.ndarray,
+    frailty: np.ndarray,
     factor: np.ndarray,
     running: np.ndarray,
     d_coefficients: np.ndarray,
+    d_frailty: np.ndarray,
     d_factor: np.ndarray,
     d_running: np.ndarray,
 ) -> float:
-    total, last = 0.0, len(factor) - 1
-    for s in range(len(x)):
-        j = 0
-        while opened[s] + edges[j + 1] <= low[s]:
-            j += 1
-        here = min(max(int((low[s] - start) / width), 0), last)
-        offset = low[s] - start - here * width
-        level, previous = running[here] + factor[here] * offset, 0.0
-        while True:
-            predictor = 0.0
-            for f in range(x.shape[1]):
-                predictor += x[s, f] * coefficients[j, f]
-            rate, stop = math.exp(predictor), min(opened[s] + edges[j + 1], high[s])
-            d_running[here] += previous - rate
-            d_factor[here] += (previous - rate) * offset
-            here = min(max(int((stop - start) / width), 0), last)
-            offset = stop - start - here * width
-            reached = running[here] + factor[here] * offset
-            mass = rate * (reached - level)
-            total += mass
-            for f in range(x.shape[1]):
-                d_coefficients[j, f] += mass * x[s, f]
-            if stop >= high[s]:
-                d_running[here] += rate
-                d_factor[here] += rate * offset
-                break
-            level, previous, j = reached, rate, j + 1
+    total, top = 0.0, len(factor) - 1
+    shift, own, rate, change, level, knot, mass = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4], scratch[5], scratch[6]
+    for block in range(first, len(spells.x), step):
+        x, times, nodes, last = spells.x[block], spells.times[block], spells.nodes[block], spells.pieces[block, 1]
+        for s in range(LANES):
+            shift[s] = (frailty[nodes[0, s]] + frailty[nodes[1, s]]) / 2 if len(frailty) else 0.0
+            own[s], rate[s], level[s] = 0.0, 0.0, 0.0
+        # Each knot ends piece j - 1, whose mass is then known, and begins piece j.
+        for j in range(spells.pieces[block, 0], last + 2):
+            edge = spells.edges[j] if j <= last else np.inf
+            for s in range(LANES):
+                knot[s] = min(max(times[0, s] + edge, times[1, s]), times[2, s]) - start
+                change[s], mass[s] = rate[s], rate[s]
+                rate[s] = shift[s]
+            for f in range(len(x) if j <= last else 0):
+                coefficient = coefficients[j, f]
+                for s in range(LANES):
+                    rate[s] += coefficient * x[f, s]
+            for s in range(LANES):
+                rate[s] = _exp(rate[s]) * (j <= last)
+                change[s] -= rate[s]
+            for s in range(LANES if top else 0):
+                here = np.uint64(min(max(int(knot[s] / width), 0), top))
+                offset = knot[s] - here * width
+                knot[s] = running[here] + factor[here] * offset
+                d_running[here] += change[s]
+                d_factor[here] += change[s] * offset
+            for s in range(LANES):
+                mass[s] *= knot[s] - level[s]
+                own[s] += mass[s]
+                level[s] = knot[s]
+            for f in range(len(x) if j else 0):
+                slope = 0.0
+                for s in range(LANES):
+                    slope += mass[s] * x[f, s]
+                d_coefficients[j - 1, f] += slope
+        for s in range(LANES):
+            total += own[s]
+            if len(frailty):
+                d_frailty[nodes[0, s]] += own[s] / 2
+                d_frailty[nodes[1, s]] += own[s] / 2
     return total
 
 
-def piecewise_mass(spells: Spells, edges: torch.Tensor, coefficients: torch.Tensor, exposure: Exposure) -> torch.Tensor:
-    """The integral over all spells of ``exp(x @ coefficients[piece])`` times the calendar factor."""
-    columns, bounds = [column.numpy() for column in spells[1:]], edges.numpy()
+def piecewise_mass(spells: Packed, coefficients: torch.Tensor, frailty: torch.Tensor, exposure: Exposure) -> torch.Tensor:
+    """The integral over all spells of ``exp(x @ coefficients[piece] + frailty)`` times the calendar factor."""
+    jobs = range(2 if len(spells.x) * LANES > 16_000 else 1)
 
-    def work(rows: slice, *arrays: np.ndarray) -> float:
-        return _piecewise_mass(*(c[rows] for c in columns), bounds, exposure.start, exposure.width, *arrays)
+    def work(job: int, *arrays: np.ndarray) -> float:
+        return _piecewise_mass(spells, job, len(jobs), exposure.start, exposure.width, np.empty((7, LANES)), *arrays)
 
-    step = -(-len(spells.x) // 2) if len(spells.x) > 8000 else 8000
-    jobs = [slice(first, first + step) for first in range(0, max(len(spells.x), 1), step)]
-    return _Sum.apply(work, jobs, coefficients, exposure.factor, exposure.running)
-
-
-@vectorised
-def _piece_predictors(x: np.ndarray, piece: np.ndarray, coefficients: np.ndarray, out: np.ndarray) -> None:
-    for s in range(len(x)):
-        total = 0.0
-        for f in range(x.shape[1]):
-            total += x[s, f] * coefficients[piece[s], f]
-        out[s] = total
+    total = _Sum.apply(work, jobs, coefficients, frailty, exposure.factor, exposure.running)
+    return total if len(exposure.factor) > 1 else total * exposure.factor[0]  # the kernel skips a lone bin
 
 
 @vectorised
-def _piece_gradient(x: np.ndarray, piece: np.ndarray, outer: np.ndarray, out: np.ndarray) -> None:
+def _piece_rates(
+    x: np.ndarray,
+    nodes: np.ndarray,
+    piece: np.ndarray,
+    cell: np.ndarray,
+    coefficients: np.ndarray,
+    frailty: np.ndarray,
+    factors: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for s in range(len(x)):
+        predictor = (frailty[nodes[s, 0]] + frailty[nodes[s, 1]]) / 2 if len(frailty) else 0.0
+        for f in range(x.shape[1]):
+            predictor += x[s, f] * coefficients[piece[s], f]
+        out[s] = math.exp(predictor) * (factors[cell[s]] if len(factors) else 1.0)
+
+
+@vectorised
+def _piece_gradient(
+    x: np.ndarray,
+    nodes: np.ndarray,
+    piece: np.ndarray,
+    cell: np.ndarray,
+    outer: np.ndarray,
+    d_coefficients: np.ndarray,
+    d_frailty: np.ndarray,
+    d_log_factors: np.ndarray,
+) -> None:
     for s in range(len(x)):
         for f in range(x.shape[1]):
-            out[piece[s], f] += outer[s] * x[s, f]
+            d_coefficients[piece[s], f] += outer[s] * x[s, f]
+        if len(d_frailty):
+            d_frailty[nodes[s, 0]] += outer[s] / 2
+            d_frailty[nodes[s, 1]] += outer[s] / 2
+        if len(d_log_factors):
+            d_log_factors[cell[s]] += outer[s]
 
 
-class PiecePredictors(torch.autograd.Function):
-    """``(x * coefficients[piece]).sum(1)``."""
+class PieceRates(torch.autograd.Function):
+    """``exp(x @ coefficients[piece] + frailty) * factors[cell]``. An empty `frailty` or `factors` is left out."""
 
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, piece: torch.Tensor, coefficients: torch.Tensor) -> torch.Tensor:
-        ctx.arrays, ctx.shape, out = (x.numpy(), piece.numpy()), coefficients.shape, np.empty(len(x))
-        _piece_predictors(*ctx.arrays, _array(coefficients), out)
-        return torch.from_numpy(out)
+    def forward(ctx: Any, spells: Spells, piece: torch.Tensor, cell: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
+        ctx.columns = spells.x.numpy(), spells.nodes.numpy(), piece.numpy(), cell.numpy()
+        ctx.inputs, ctx.rates = [_array(tensor) for tensor in inputs], np.empty(len(piece))
+        _piece_rates(*ctx.columns, *ctx.inputs, ctx.rates)
+        return torch.from_numpy(ctx.rates)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, outer: torch.Tensor) -> tuple[Any, ...]:
-        out = np.zeros(ctx.shape)
-        _piece_gradient(*ctx.arrays, _array(outer), out)
-        return None, None, torch.from_numpy(out)
+        gradients = [np.zeros_like(array) for array in ctx.inputs]
+        _piece_gradient(*ctx.columns, outer.numpy() * ctx.rates, *gradients)
+        gradients[-1] /= ctx.inputs[-1]
+        return None, None, None, *map(torch.from_numpy, gradients)
 
 
 @vectorised
@@ -169,25 +249,6 @@ class Distances(torch.autograd.Function):
         out = np.zeros_like(ctx.arrays[0])
         _distance_gradient(*ctx.arrays, _array(outer) / ctx.distances, out)
         return torch.from_numpy(out), None, None
-
-
-# The library's exp and log1p would keep the loops below from being vectorised. Both series are good to 1e-11.
-@inlined
-def _exp_minus(d: float) -> float:
-    y = min(d, 40.0) * (-1 / 128)
-    y = 1 + y * (
-        1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y * (1 / 720 + y * (1 / 5040 + y / 40320))))))
-    )
-    for _ in range(7):
-        y *= y
-    return y
-
-
-@inlined
-def _small_log1p(x: float) -> float:
-    s = x / (2 + x)
-    q = s * s
-    return 2 * s * (1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q / 11)))))
 
 
 @vectorised
@@ -236,7 +297,7 @@ def _latent_sum(
                 distance[j] += (own - others[j]) ** 2
         for j in range(b - a):
             distance[j] = math.sqrt(distance[j])
-            near[j] = _exp_minus(distance[j])
+            near[j] = _exp(-distance[j])
         part, slopes = _add_softplus(sending[u], receiving[a:b], near, weights[run], d_receiving[a:b], pull)
         sums[run] = part
         d_sending[u] += slopes
