@@ -88,6 +88,13 @@ def test_rough_intervals_are_owned_up_to(small):
     assert "about 3 independent" in text and "diverged on 1 of 2" in text and "too narrow" not in text
 
 
+@pytest.mark.parametrize(("sd", "noisy"), [(1.1, True), (0.9, False), (np.nan, False)])
+def test_a_map_of_noise_says_so(small, sd, noisy):
+    table = pd.DataFrame({"node": ["a", "b"], "z1": [-1.0, 1.0], "sd": sd})
+    assert ("may be noise" in text_of(replace(small, tables=small.tables | {"embeddings": table}))) == noisy
+    assert ("uncertain" in plots.embedding_map(table, np.ones(2), None, 2).axes[0].get_title()) == noisy
+
+
 def test_effects_are_the_largest_whose_intervals_exclude_one(small):
     ratios = {"volume_long": (1.5, 1.2, 2), "same(team)": (0.4, 0.3, 0.6), "sent": (9, 0.9, 20)}
     rows = [

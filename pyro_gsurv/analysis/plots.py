@@ -27,11 +27,13 @@ _DECAYED = {
     "target_in": "received by target",
     "target_degree": "target's activity",
     "common_neighbours": "common neighbours",
+    "pace": "pace of pair's last two events",
 }
 _UNDECAYED = {
     "contacts": "source's distinct contacts",
     "message_size": "size of the last message",
     "last_size": "size of source's last message",
+    "turns": "turns taken in a row",
     "self_loop": "self-loop",
     "sent": "source has just sent",
     "silent": "source has no event yet",
@@ -172,6 +174,11 @@ def _ratio_ticks(low: float, high: float) -> list[float]:
     return [tick for tick in next(filter(None, ladders)) if low <= tick <= high]
 
 
+def mostly_noise(table: pd.DataFrame) -> bool:
+    """Whether a typical node's position is more uncertain than the nodes are spread out. MAP cannot tell."""
+    return bool(table["sd"].median() ** 2 > table.filter(regex=r"^z\d+$").var(ddof=0).sum())
+
+
 def embedding_map(table: pd.DataFrame, activity: np.ndarray, groups: pd.Series | None, labels: int) -> Figure:
     """The first two axes, with each node's area growing with its events."""
     figure, (panel,) = style.panels(1, size=(6.4, 4.6))
@@ -200,6 +207,8 @@ def embedding_map(table: pd.DataFrame, activity: np.ndarray, groups: pd.Series |
     panel.set(xlabel=f"Axis 1{shares[0]}", ylabel=f"Axis 2{shares[1]}" if len(shares) > 1 else "")
     panel.set_aspect("equal", "datalim")
     panel.margins(0.07)
+    if mostly_noise(table):
+        panel.set_title("Positions are more uncertain than they are spread out", color=style.WARNING, fontsize="medium")
     _name_nodes(panel, table["node"], x, y, np.argsort(-activity, kind="stable"), labels)
     return figure
 

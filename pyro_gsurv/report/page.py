@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from pyro_gsurv.analysis.plots import feature_label, waits
+from pyro_gsurv.analysis.plots import feature_label, mostly_noise, waits
 from pyro_gsurv.events.describing import describe
 from pyro_gsurv.report import words
 from pyro_gsurv.report.study import Study
@@ -54,6 +54,7 @@ def render(
         cycles=["time of day"] * line.daily + ["day of the week"] * line.weekly,
         rows={name: table.to_dict("records") for name, table in study.tables.items() if name in _SHOWN},
         checks={} if check is None else check._cells().to_dict("index"),
+        noisy_map="embeddings" in study.tables and mostly_noise(study.tables["embeddings"]),
         effects=_effects(study),
         images={name: base64.b64encode(image).decode() for name, image in images.items()},
     )

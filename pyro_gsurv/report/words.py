@@ -154,6 +154,9 @@ def prediction(study: Study) -> str:
         _against(found.ranks.table["mrr"], found.name, "mean reciprocal rank"),
     ]
     text = f"On held-out events, the model's {parts[0]}. Its {parts[1]}."
+    ranks = found.ranks.table
+    if abs(ranks["mrr"][found.name] - ranks["mrr"].drop(found.name).max()) < ranks["mrr_se"][found.name]:
+        text += " Those two differ by less than the model's standard error."
     if (size := found.pairs.n_events) < 200:
         text += f" With only {size} test event{'s' * (size != 1)}, these figures could differ much by chance."
     return text + " The fit behind them has not converged." * (not found.converged)
