@@ -22,26 +22,41 @@ def fixed_context(nodes):
     features = {
         "source_degree_medium": gs.Feature("source_degree", 20.0, cap=12.0, center=1.4, scale=0.5),
         "target_degree_medium": gs.Feature("target_degree", 20.0, cap=12.0, center=1.4, scale=0.5),
-        "volume_long": gs.Feature("volume", 100.0, cap=6.0, center=1.0, scale=0.4),
-        "common_neighbours_long": gs.Feature("common_neighbours", 100.0, cap=8.0, center=0.8, scale=0.6),
+        "volume_medium": gs.Feature("volume", 100.0, cap=6.0, center=1.0, scale=0.4),
+        "common_neighbours_medium": gs.Feature("common_neighbours", 100.0, cap=8.0, center=0.8, scale=0.6),
     }
     rate = 90 / (nodes - 1) / 1000
     return gs.Context(
-        gs.RiskSet.of(nodes), 1000.0, features=features, cuts=(0.1, 1.0, 10.0, 100.0), new_dyad_rate=rate, max_events=200 * nodes
+        gs.RiskSet.of(nodes),
+        1000.0,
+        features=features,
+        cuts=(0.1, 1.0, 10.0, 100.0),
+        new_dyad_rate=rate,
+        max_events=200 * nodes,
     )
 
 
-def one(seed, nodes, options):
-    warnings.simplefilter("ignore")
-    model, context, rng = gs.MarkovPWC(), fixed_context(nodes), np.random.default_rng(seed)
+def draw_network(context, rng, least):
+    """Parameters from the prior, and a whole network of at least this many events from them.
+
+    Selecting on the events alone leaves a correct posterior calibrated.
+    """
+    model = gs.MarkovPWC()
     empty = gs.from_parameters(model, context).network
     while True:
-        # Selecting on the events alone leaves a correct posterior calibrated.
         prior = gs.fit(model, empty, "prior", int(rng.integers(2**31)), context=context, draws=2)
         truth = gs.from_parameters(model, context, {name: x[0] for name, x in prior.draws.items()}, progress=False)
-        (network,) = truth.simulate(seed=int(rng.integers(2**31)))
-        if not network.capped and len(network) >= nodes:
-            break
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", gs.CapWarning)
+            (network,) = truth.simulate(seed=int(rng.integers(2**31)))
+        if not network.capped and len(network) >= least:
+            return truth, network
+
+
+def one(seed, nodes, options):
+    warnings.simplefilter("ignore", gs.ConvergenceWarning)  # counted below
+    model, context, rng = gs.MarkovPWC(), fixed_context(nodes), np.random.default_rng(seed)
+    truth, network = draw_network(context, rng, least=nodes)
     began = time.perf_counter()
     fit = gs.fit(model, network, seed=seed, context=context, progress=False, **options)
     row = {"events": len(network), "seconds": time.perf_counter() - began, "converged": fit.converged}
@@ -51,10 +66,16 @@ def one(seed, nodes, options):
     dyads = pd.DataFrame([(u, v) for u in range(nodes) for v in range(nodes) if u != v], columns=["source", "target"])
     first = network.to_frame().groupby(["source", "target"])["time"].min().rename("first").reset_index()
     dyads = dyads.assign(time=rng.uniform(500, 1000, len(dyads))).merge(first, how="left")
-    for name, rows in (("with history", dyads["first"] < dyads["time"]), ("without", ~(dyads["first"] < dyads["time"]))):
+    for name, rows in (
+        ("with history", dyads["first"] < dyads["time"]),
+        ("without", ~(dyads["first"] < dyads["time"])),
+    ):
         if rows.any():
             queries = dyads[rows].sample(min(QUERIES, rows.sum()), random_state=rng)
-            scores, true = fit.score(queries, kind="intensity"), truth.score(queries, network, kind="intensity")["intensity"]
+            scores, true = (
+                fit.score(queries, kind="intensity"),
+                truth.score(queries, network, kind="intensity")["intensity"],
+            )
             row[name] = ((scores["intensity_low"] <= true) & (true <= scores["intensity_high"])).mean()
     return row
 

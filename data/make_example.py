@@ -1,7 +1,7 @@
 """Simulate the example data set from known parameters: python data/make_example.py
 
-Forty people in four teams write to each other for eight weeks. Teams sit apart in a two-dimensional space, messages draw
-follow-ups and replies, people write in sittings, and little happens at night or at weekends.
+Forty people in four teams write to each other for eight weeks. Teams sit apart in a two-dimensional space, messages
+draw follow-ups and replies, people write in sittings, and little happens at night or at weekends.
 """
 
 from pathlib import Path

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from pyro_gsurv import datasets
+from pyro_gsurv import datasets, resources  # noqa: F401  (resources quiets tqdm before Pyro imports it)
 from pyro_gsurv.analysis.spells import spells
 from pyro_gsurv.checks import Check, burstiness, check
 from pyro_gsurv.evaluation import Evaluation, dyglib_split, evaluate

@@ -89,7 +89,8 @@ def fit(
         ``"svi"``, ``"map"`` (one draw, no intervals), ``"nuts"`` (small networks), or ``"prior"``, which ignores the
         events beyond their scale, for prior predictive checks.
     covariates
-        Such as ``[gs.Same(people, "team")]``. Built-in models use them in the base rate and in every hazard they apply to.
+        Such as ``[gs.Same(people, "team")]``. Built-in models use them in the base rate and in every hazard they apply
+        to.
     context
         Fixes the units, cuts, features and covariates, which otherwise come from this network. See `gs.prepare`.
     draws
@@ -147,8 +148,8 @@ def from_parameters(
 ) -> Fit:
     """A fit with one draw that you choose, to simulate, score and check without fitting.
 
-    `model` is a list of terms, or a program with `parameters` by site name, in model time. These are broadcast to the site's
-    shape, and a site left out takes its prior's median. `context` is a `Context`, or a network to take one from.
+    `model` is a list of terms, or a program with `parameters` by site name, in model time. These are broadcast to the
+    site's shape, and a site left out takes its prior's median. `context` is a `Context`, or a network to take one from.
     """
     program, given = _program(model), dict(parameters or {})
     network = None if isinstance(context, Context) else context
@@ -178,7 +179,7 @@ def from_parameters(
 
 
 def load(path: str | os.PathLike[str], model: Any = None, *, progress: bool = True) -> Fit:
-    """Open a saved fit. The file holds no code, so a program, function or unusual prior of your own needs `model` again."""
+    """Open a saved fit. It holds no code, so your own program, function or unusual prior needs `model` again."""
     saved = storage.read(path)
     if model is None and saved["model"] is None:
         raise ValueError(f"{path} was fitted with code of your own ({saved['name']}). Pass the same model as model=.")
@@ -187,7 +188,7 @@ def load(path: str | os.PathLike[str], model: Any = None, *, progress: bool = Tr
     result = Fit(posterior, saved["network"], saved["diagnostics"], progress)
     if not np.allclose(result._fingerprint(), saved["fingerprint"], rtol=1e-7, atol=1e-7):
         raise ValueError(
-            f"This model does not give the numbers that {saved['name']} gave when {path} was saved. Pass the same model."
+            f"This model does not give the numbers that {saved['name']} gave in {path}. Pass the same model."
         )
     return result
 
@@ -197,9 +198,10 @@ def compare(
 ) -> pd.DataFrame:
     """Rank fits by the log probability of held-out events, best first.
 
-    Every fit gives the probability of the events on the log's time grid (off a grid, to within the smallest gap), so fits
-    with and without broadcasts compare fairly, in any unit of time. The window is cut into up to 30 stretches. Draws are
-    averaged within each, and the standard errors come from the spread among them. ``difference`` is from the best fit.
+    Every fit gives the probability of the events on the log's time grid (off a grid, to within the smallest gap), so
+    fits with and without broadcasts compare fairly, in any unit of time. The window is cut into up to 30 stretches.
+    Draws are averaged within each, and the standard errors come from the spread among them. ``difference`` is from the
+    best fit.
     """
     windows, progress = {}, False
     for name, one in named(fits).items():

@@ -44,8 +44,9 @@ class Fit:
     """Draws of a model's parameters. `gs.fit`, `gs.from_parameters` and `gs.load` make one.
 
     Rates are per day for datetimes, and otherwise per unit of the time column. Intervals are central, at `level`, and a
-    fit with one draw (MAP, or parameters set by hand) has none: their ends are NaN. Nodes that the fit has not seen take
-    their parameters from the population prior. Where a method takes `history`, the default is the training network.
+    fit with one draw (MAP, or parameters set by hand) has none: their ends are NaN. Nodes that the fit has not seen
+    take their parameters from the population prior. Where a method takes `history`, the default is the training
+    network.
     """
 
     posterior: Posterior
@@ -108,11 +109,11 @@ class Fit:
         return Observed.of(
             self.posterior,
             network,
-            network if history is None and getattr(network, "n_past", 0) else self._history(history),
+            network if history is None and getattr(network, "n_past", 0) > 0 else self._history(history),
         )
 
     def summary(self, level: float = 0.9, *, nodes: bool = False) -> pd.DataFrame:
-        """Each parameter's mean, standard deviation and interval, in model time, and for Markov chains `ess` and `r_hat`.
+        """Each parameter's mean, standard deviation and interval, in model time; for chains, `ess` and `r_hat`.
 
         With `nodes`, the per-node parameters too, with embeddings aligned as ``position``.
         """
@@ -123,8 +124,9 @@ class Fit:
     def to_arviz(self, groups: Sequence[str] = export.GROUPS) -> Any:
         """ArviZ data: `InferenceData` under ArviZ 0.23, a `DataTree` under 1.x.
 
-        The observed unit, which ``az.loo`` leaves out, is a ``block``: one of up to 500 stretches of the window with about
-        equal numbers of timestamps. The predictive group simulates once per draw; name fewer `groups` to save that time.
+        The observed unit, which ``az.loo`` leaves out, is a ``block``: one of up to 500 stretches of the window with
+        about equal numbers of timestamps. The predictive group simulates once per draw; name fewer `groups` to save
+        that time.
         """
         network = self.network if len(self.network) else None
         return export.to_arviz(self.posterior, self.diagnostics, network, groups, self.progress)
@@ -140,14 +142,15 @@ class Fit:
 
         ``intensity`` is the dyad's rate of events. ``probability`` is that over the source's rate to all the nodes of
         `history`: if it acts now, is it towards this target? Both are posterior means, with ``_low`` and ``_high``, and
-        are 0 for a dyad that is not at risk. ``kind="intensity"`` is much cheaper, and ``level=None`` skips the intervals.
+        are 0 for a dyad that is not at risk. ``kind="intensity"`` is much cheaper, and ``level=None`` skips the
+        intervals.
         """
         return scoring.score(self.posterior, queries, self._history(history), kind, level, self.progress)
 
     def destination_scores(
         self, sources: Any, times: Any, history: TemporalNetwork | None = None
     ) -> Iterator[np.ndarray]:
-        """Blocks of mean intensities (over 20 draws): a row per source and sorted time, a column per node of `history`."""
+        """Blocks of intensities (mean of 20 draws): a row per source and sorted time, a column per history's node."""
         return links.destination_scores(self.posterior, sources, times, self._history(history))
 
     def top_links(
@@ -162,7 +165,8 @@ class Fit:
     ) -> pd.DataFrame:
         """The `n` dyads with the highest intensity at `time`, by default just after the history ends.
 
-        `node` keeps one source, and `new` only dyads that have had no event. For the chance within a period see `forecast`.
+        `node` keeps one source, and `new` only dyads that have had no event. For the chance within a period see
+        `forecast`.
         """
         return links.top_links(self.posterior, node, n, self._history(history), time, new, level, self.progress)
 
@@ -195,8 +199,8 @@ class Fit:
         """`n` networks, one draw each, on the log's grid.
 
         By default they cover the training window. With `history` and `end` they continue that history, and with `start`
-        and `end` alone they begin from nothing. `max_events` defaults to 5 times the training count, and more for a longer
-        window. A replicate that would pass it ends early, has ``capped`` set, and raises a `CapWarning`.
+        and `end` alone they begin from nothing. `max_events` defaults to 5 times the training count, and more for a
+        longer window. A replicate that would pass it ends early, has ``capped`` set, and raises a `CapWarning`.
         """
         first, last = (
             None if time is None else self.context.timeline.axis.encode([time])[0].item() for time in (start, end)
@@ -213,8 +217,8 @@ class Fit:
         )
         networks = list(replicates.replicates(posterior, context, n, lambda network: network, seed, self.progress))
         if capped := sum(network.capped for network in networks):
-            message = f"{capped} of {n} replicates hit the cap of {context.max_events:,} events and end early. Raise max_events=."
-            warnings.warn(message, CapWarning, stacklevel=2)
+            message = f"{capped} of {n} replicates hit the cap of {context.max_events:,} events and end early."
+            warnings.warn(f"{message} Raise max_events=.", CapWarning, stacklevel=2)
         return networks
 
     def check(
@@ -250,22 +254,23 @@ class Fit:
     ) -> pd.DataFrame:
         """Each dyad's ``expected`` events, and ``chance`` of any, within `horizon` of the history's end.
 
-        `horizon` is a number in the reporting unit, or for datetimes a Timedelta or text such as ``"7D"``. The intervals
-        are for the expectation and the chance, not for the count, and include the simulations' own error. Above 50,000
-        dyads, those with no past event and none in any simulation are left out.
+        `horizon` is a number in the reporting unit, or for datetimes a Timedelta or text such as ``"7D"``. The
+        intervals are for the expectation and the chance, not for the count, and include the simulations' own error.
+        Above 50,000 dyads, those with no past event and none in any simulation are left out.
         """
         return forecast.forecast(
             self.posterior, horizon, self._history(history), level, simulations, seed, max_events, self.progress
         )
 
     def hazards(self, level: float = 0.9) -> pd.DataFrame:
-        """Each clock term's hazard against elapsed time, at average features, zero covariates and a calendar factor of 1."""
+        """Each clock term's hazard against elapsed time, at average features and calendar, and zero covariates."""
         return interpretation.hazard_curves(self.posterior, level)
 
     def hazard_ratios(self, level: float = 0.9) -> pd.DataFrame:
         """The median factor on a term, in each piece, for one more unit of a feature with the others at their average.
 
-        The unit is a covariate's own, 1 for an indicator, and otherwise a standard deviation of the capped, logged feature.
+        The unit is a covariate's own, 1 for an indicator, and otherwise a standard deviation of the capped, logged
+        feature.
         """
         return interpretation.hazard_ratios(self.posterior, level)
 
@@ -276,14 +281,14 @@ class Fit:
     def explain(self, network: TemporalNetwork | None = None, history: TemporalNetwork | None = None) -> pd.DataFrame:
         """Each event's intensity, surprise, likeliest ``cause``, and the probability that each term produced it.
 
-        ``surprise`` is -log2 of the chance that the dyad, at that intensity, has an event within the training log's mean
-        gap between events.
+        ``surprise`` is -log2 of the chance that the dyad, at that intensity, has an event within the training log's
+        mean gap between events.
         """
         mean_gap = (self.context.end - self.context.start) / max(len(self.network), 1)
         return interpretation.explain(self._observed(network, history), mean_gap)
 
     def embeddings(self) -> pd.DataFrame:
-        """Each node's mean position over aligned draws, on principal axes, and ``sd``, its typical distance from there."""
+        """Each node's mean position over aligned draws, on principal axes, and ``sd``, its typical distance."""
         return interpretation.embeddings(self.posterior)
 
     def plot_hazards(self, level: float = 0.9) -> Figure:
@@ -295,7 +300,7 @@ class Fit:
         return plots.ratios(self.hazard_ratios(level), level)
 
     def plot_embeddings(self, groups: Mapping[Any, Any] | pd.Series | None = None, labels: int = 10) -> Figure:
-        """Map `embeddings`, sized by activity, coloured by `groups` (from node to group), with the busiest nodes named."""
+        """Map `embeddings`, sized by activity, coloured by `groups` (node to group), with the busiest named."""
         ends = self.context.encode(self.network)[:, :2].astype(np.int64)
         activity = np.bincount(ends.ravel(), minlength=len(self.context.risk))
         return plots.embedding_map(self.embeddings(), activity, None if groups is None else pd.Series(groups), labels)

@@ -148,7 +148,8 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                require_memory(sum(item.file_size for item in arrays.zip.infolist()), f"Opening {path}", "")  # type: ignore[union-attr]
+                sizes = [item.file_size for item in zipfile.ZipFile(file).infolist()]
+                require_memory(sum(sizes), f"Opening {path}", "Open it on a larger machine.")
                 document = json.loads(arrays["document"].tobytes())
                 if document["format"] != FORMAT:
                     raise ValueError("it has another format")

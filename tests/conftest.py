@@ -4,7 +4,7 @@ PACKAGE = Path(__file__).parents[1] / "pyro_gsurv"
 
 
 def pytest_configure(config):
-    """Numba's disk cache misses a change to a helper in another file, so drop what is older than any kernel's source."""
+    """Numba's disk cache misses a change to a helper in another file, so drop what is older than any kernel."""
     if hasattr(config, "workerinput"):
         return
     sources = [path for path in PACKAGE.rglob("*.py") if "pyro_gsurv.compiled import" in path.read_text("utf-8")]

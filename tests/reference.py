@@ -211,6 +211,9 @@ def statistic(world, events, kind, half_life, u, v, now):
         return sum(decay(t) for a, b, t in both if (a, b) == (u, v))
     if kind == "reverse_volume":
         return sum(decay(t) for a, b, t in both if (a, b) == (v, u) and u != v)
+    if kind == "pace":
+        times = sorted({t for a, b, t in events if {a, b} == {u, v}})
+        return half_life / (times[-1] - times[-2]) if len(times) > 1 else 0.0
     near = neighbours(events)
     if kind == "common_neighbours" and world.kind == "bipartite":
         paths = [(a, b) for a in near[u] for b in near[v] if a != v and b != u and b in near[a]]
@@ -284,6 +287,16 @@ class Log:
                 paths = [[*path, node] for path in paths for node in near[path[-1]] if node not in path]
             for path in paths:
                 counts[path[-1]] += 1
+        elif name.startswith(("known", "recent")):
+            life = world.half_lives.get(name.partition("_")[2], math.inf)
+            for a, b, t in self.events:
+                if u in (a, b):
+                    counts[a + b - u] = 0.5 ** ((time - t) / life)
+        elif name.startswith("present"):
+            contacts = neighbours(self.events)[u]
+            for a, _, t in sorted(arrows(world, self.events), key=lambda event: event[2]):
+                if a in contacts:
+                    counts[a] = 0.5 ** ((time - t) / world.half_lives[name.partition("_")[2]])
         else:
             kind, life = name.split("_")
             for a, b, t in arrows(world, self.events):

@@ -17,11 +17,21 @@ KINDS = ("directed", "undirected", "bipartite")
 TICK = 0.3  # not a binary fraction, so that times on the grid are rounded
 TREND_CUTS = (9 * TICK, 18 * TICK)
 HALF_LIVES = {"short": 0.7, "long": 4.0}
-POOLS = ("sent_short", "received_long", "active_short", "popular_long", "friends", "uniform")
+POOLS = (
+    "sent_short",
+    "received_long",
+    "active_short",
+    "popular_long",
+    "recent_short",
+    "known",
+    "present_long",
+    "friends",
+    "uniform",
+)
 NODE_FEATURES = ("source_out", "source_in", "source_degree", "contacts", "message_size", "sent", "silent", "last_size")
 DYAD_FEATURES = (
     *NODE_FEATURES[:5],
-    *("target_out", "target_in", "target_degree", "volume", "reverse_volume", "common_neighbours", "self_loop"),
+    *("target_out", "target_in", "target_degree", "volume", "reverse_volume", "common_neighbours", "self_loop", "pace"),
 )
 AGES, TEAMS = [0.3, -0.4, 1.1, 0.0, 0.8, -0.9], ["a", "b", "a", "b", "b", "a"]
 BOSSES = {(0, 3): 1.0, (1, 4): -0.5, (2, 3): 2.0}

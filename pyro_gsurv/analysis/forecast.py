@@ -18,12 +18,18 @@ ALL_DYADS = 50_000
 
 
 def _spread(values: sparse.csr_array, draws: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean, and the variance of its expectation: between draws, less simulation noise, plus the mean's."""
+    """Each column's mean, and its expectation's variance: between draws, less simulation noise, plus the mean's."""
     n, each = values.shape[0], values.shape[0] // draws
     means = sparse.kron(sparse.eye_array(draws), np.full((1, each), 1 / each), format="csr") @ values
     mean, mean_square = values.sum(0) / n, means.multiply(means).sum(0) / draws
     within = (values.multiply(values).sum(0) / n - mean_square) * each / (each - 1)
-    between = np.maximum((mean_square - mean**2) * draws / max(draws - 1, 1) - within / each, 0)
+    between = (mean_square - mean**2) * draws / max(draws - 1, 1) - within / each
+    # That difference is noisy, so shrink it towards what dyads with a like mean have, by as much as its noise warrants.
+    like = np.floor(2 * np.log2(mean * n + 1)).astype(np.int64)
+    pooled = np.maximum(np.bincount(like, between) / np.maximum(np.bincount(like), 1), 0)[like]
+    noise = 2 * (pooled + within / each) ** 2 / max(draws - 1, 1)
+    trust = (pooled / 2) ** 2 / np.maximum((pooled / 2) ** 2 + noise, 1e-300)
+    between = np.maximum(pooled + trust * (between - pooled), 0) * (draws > 1)
     # Half an event keeps the interval open for a dyad that no simulation, or every one, reached.
     return mean, between * (1 + 1 / draws) + within / n + 0.5 / n**2
 
@@ -42,7 +48,9 @@ def forecast(
     length = fitted.context.timeline.axis.duration(horizon)
     line = fitted.context.timeline
     if length <= 0 or length / line.unit < line.tick - line.slack or simulations < 10:
-        raise ValueError("The horizon must be positive and no shorter than the log's tick, and simulations at least 10.")
+        raise ValueError(
+            "The horizon must be positive and no shorter than the log's tick, and simulations at least 10."
+        )
     end = history.raw_end + (round(length) if history.axis.is_datetime else length)
     posterior, context = window_of(fitted, history, None, end, max_events)
     intensities, size = posterior.intensities(context, min(DRAWS, simulations // 5)), len(context.risk)

@@ -13,6 +13,7 @@ from pyro_gsurv.history.context import Context
 from pyro_gsurv.models.latent import piece_labels
 from pyro_gsurv.terms.clocks import ClockTerm
 from pyro_gsurv.terms.hazards import Piecewise
+from pyro_gsurv.terms.part import as_tensor
 
 CAUSE_DRAWS = 50
 
@@ -57,11 +58,11 @@ def hazard_ratios(posterior: Posterior, level: float) -> pd.DataFrame:
         tables.append(pd.DataFrame({"elapsed": np.tile(elapsed, len(features))} | columns, index).reset_index())
 
     if first.base.covariates:
-        logs = []
+        ratios = []
         for base in (one.base for one in posterior.intensities()):
-            typical = sum(end.mean() for end in base.ends(context))
-            logs.append((base.activation(typical + base.effects) / base.activation(typical)).log().numpy())
-        add(first.names[0], first.base.covariates, ["any"], np.array([np.nan]), np.array(logs))
+            typical = torch.stack(base.ends(context)).mean(1).sum(0, keepdim=True)
+            ratios.append(base.activation(typical + as_tensor(base.effects)) / base.activation(typical))
+        add(first.names[0], first.base.covariates, ["any"], np.array([np.nan]), np.log(torch.stack(ratios).numpy()))
     for i, (name, term) in enumerate(zip(first.names[1:], first.clocks, strict=True)):
         if term.clock.features:
             edges, x = _edges(term, context), torch.eye(1 + len(term.clock.features), dtype=torch.float64)

@@ -75,7 +75,7 @@ def summary(posterior: Posterior, chains: int, is_markov: bool, nodes: bool, lev
 
     tables = [pd.DataFrame(columns=["mean", "sd", "low", "high"], dtype=float)]
     for name, array in labelled(posterior, chains, nodes).items():
-        labels = pd.MultiIndex.from_product([array[dim].values for dim in array.dims[2:]] or [[""]])
+        labels = pd.MultiIndex.from_product([array[dim].values.tolist() for dim in array.dims[2:]] or [[""]])
         index = [f"{name}[{', '.join(map(str, label))}]" if array.ndim > 2 else name for label in labels]
         draws = array.values.reshape(posterior.size, -1)
         varies = np.ptp(draws, axis=0) > 0  # a point estimate has no spread to report

@@ -33,7 +33,6 @@ _UNDECAYED = {
     "contacts": "source's distinct contacts",
     "message_size": "size of the last message",
     "last_size": "size of source's last message",
-    "turns": "turns taken in a row",
     "self_loop": "self-loop",
     "sent": "source has just sent",
     "silent": "source has no event yet",

@@ -75,7 +75,7 @@ def replicates(
     seed: int | None,
     progress: bool,
 ) -> Iterator[T]:
-    """`keep` of each of `n` networks. They take the draws in a random order, and go round again if there are too few."""
+    """`keep` of each of `n` networks. They take the draws in a random order, and again if there are too few."""
     if not isinstance(n, int | np.integer) or not 0 < n <= 1_000_000:
         raise ValueError(f"The number of replicates must be a whole number from 1 to 1,000,000, not {n!r}.")
     picks = np.resize(np.random.default_rng(seed).permutation(posterior.size), n).tolist()

@@ -62,7 +62,7 @@ def _evaluate(view: View, outflow: _Outflow | None, key: np.ndarray, intensity: 
 
 
 class Scorer:
-    """Scores queries in time order against one history. The posterior keeps the state for the next scorer to go on from."""
+    """Scores queries in time order against one history. The posterior keeps the state for the next scorer."""
 
     def __init__(self, fitted: Posterior, history: TemporalNetwork, strangers: tuple[Any, Any] | None = None) -> None:
         posterior = fitted.including(history)
@@ -185,7 +185,8 @@ class Scorer:
             u, t, before = (np.repeat(column[part], len(targets)) for column in (sources, time, seen))
             queries = np.column_stack([u, np.tile(targets, len(u) // len(targets)), t])
             view = View(state, queries, state.look(self.log, queries, before))
-            yield (sum(one.rate(view).numpy() for one in intensities) / len(intensities)).reshape(-1, len(targets))
+            total = sum((one.rate(view) for one in intensities), view.zeros())
+            yield total.numpy().reshape(-1, len(targets)) / len(intensities)
         if state is not None:
             self.fitted.cache["state"] = state, self.log[: state.position]
 

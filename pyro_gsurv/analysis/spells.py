@@ -34,7 +34,8 @@ def spells(
     Parameters
     ----------
     clock
-        ``"dyad"``, ``"pair"`` or ``"node"``. With ``"dyad"`` every event opens a spell, so these are the events' features.
+        ``"dyad"``, ``"pair"`` or ``"node"``. With ``"dyad"`` every event opens a spell, so these are the events'
+        features.
     features
         Names of features and covariates, by default all that the clock can use.
     context
@@ -44,8 +45,8 @@ def spells(
 
     Returns
     -------
-    Columns ``source`` and ``target`` (or ``node``), ``kind``, ``opened``, ``closed``, ``duration`` in the reporting unit,
-    ``censored`` (still open at the window's end), and the features.
+    Columns ``source`` and ``target`` (or ``node``), ``kind``, ``opened``, ``closed``, ``duration`` in the reporting
+    unit, ``censored`` (still open at the window's end), and the features.
     """
     if clock not in _TRIGGERS:
         raise ValueError(f"clock must be one of {', '.join(_TRIGGERS)}, not {clock!r}.")

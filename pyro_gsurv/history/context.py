@@ -228,7 +228,7 @@ class Context:
             low, high = low[low < high], np.maximum.accumulate(high[low < high])
             if (low[1:] > high[:-1]).any():
                 raise ValueError(
-                    f"Node {self.risk.labels[node]!r} has no partner at risk for a while, and then has one again. A node "
+                    f"Node {self.risk.labels[node]!r} has no partner at risk for a while, then has one again. A node "
                     "clock needs one unbroken stretch: widen a partner's entry or exit time, or use gs.MarkovPWC()."
                 )
             if len(low):

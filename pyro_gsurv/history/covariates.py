@@ -19,8 +19,9 @@ MAX_COLUMNS = 200
 class Column:
     """One number per dyad, from values looked up by label, so that it also serves nodes that appear later.
 
-    `first` is read at the source and `second` at the target; None stands for 1. A relation's `first` is indexed by source
-    labels and holds its values, and its `second` lists the targets. `spread` scales the prior of its coefficient.
+    `first` is read at the source and `second` at the target; None stands for 1. A relation's `first` is indexed by
+    source labels and holds its values, and its `second` lists the targets. `spread` scales the prior of its
+    coefficient.
     """
 
     name: str
@@ -78,8 +79,8 @@ def _column(table: pd.DataFrame, name: Any) -> pd.Series:
     empty = values.isna() | values.map(lambda x: (isinstance(x, str) and not x.strip()) or x in (np.inf, -np.inf))
     if empty.any():
         raise ValueError(
-            f"Column {name!r} of the covariate table has an empty or infinite cell at {values.index[empty][:5].tolist()}. "
-            "Fill it in, for example with a category of its own."
+            f"Column {name!r} of the covariate table has an empty or infinite cell at "
+            f"{values.index[empty][:5].tolist()}. Fill it in, for example with a category of its own."
         )
     return values
 

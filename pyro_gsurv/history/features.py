@@ -21,22 +21,21 @@ class Kind(IntEnum):
     REVERSE_VOLUME = 7
     COMMON_NEIGHBOURS = 8
     PACE = 9  # the half-life over the gap between the pair's last two timestamps, or 0
-    TURNS = 10  # how many of the pair's latest events in a row were replies; this and the rest do not decay
-    SELF_LOOP = 11
-    CONTACTS = 12  # distinct partners of the source so far
-    MESSAGE_SIZE = 13  # recipients of the largest message that opened the spell
-    LAST_SIZE = 14  # recipients of the source's latest message
-    SENT = 15  # whether the source has just sent
-    SILENT = 16  # whether the source has had no event
-    PRODUCT = 17  # this and the rest are covariates
-    SAME = 18
-    DIFFERENCE = 19
-    RELATION = 20
+    SELF_LOOP = 10  # this and the rest have no half-life
+    CONTACTS = 11  # distinct partners of the source so far
+    MESSAGE_SIZE = 12  # recipients of the largest message that opened the spell
+    LAST_SIZE = 13  # recipients of the source's latest message
+    SENT = 14  # whether the source has just sent
+    SILENT = 15  # whether the source has had no event
+    PRODUCT = 16  # this and the rest are covariates
+    SAME = 17
+    DIFFERENCE = 18
+    RELATION = 19
 
 
-DECAYED = tuple(kind.name.lower() for kind in Kind if kind < Kind.TURNS)
+DECAYED = tuple(kind.name.lower() for kind in Kind if kind < Kind.SELF_LOOP)
 RELATIVE = DECAYED[: Kind.COMMON_NEIGHBOURS]
-UNDECAYED = tuple(kind.name.lower() for kind in Kind if Kind.TURNS <= kind < Kind.PRODUCT)
+UNDECAYED = tuple(kind.name.lower() for kind in Kind if Kind.SELF_LOOP <= kind < Kind.PRODUCT)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Compiled partner rules: how much each pool favours a partner, and drawing from a mixture of pools.
 
-A rule with weights w gives partner v the probability ``w @ share(v) / sum(w @ share(x) for x at risk)``. `pools` has one
-row (pool, half-life) per weight. The picker is the source if `role` is 0, and the target if it is 1.
+A rule with weights w gives partner v the probability ``w @ share(v) / sum(w @ share(x) for x at risk)``. `pools` has
+one row (pool, half-life) per weight. The picker is the source if `role` is 0, and the target if it is 1.
 """
 
 from __future__ import annotations
@@ -187,7 +187,7 @@ def shares(
 
     `repeated` says that the last call had the same u and state, so that `ends` still holds its paths.
     """
-    edge, candidates = find_edge(state.index, u, v), rules.ends[1 - role]
+    edge, candidates = find_edge(state.lookup, u, v), rules.ends[1 - role]
     for k in range(len(pools)):
         pool, h = pools[k, 0], pools[k, 1]
         own, total = 0.0, 0.0
@@ -212,7 +212,7 @@ def shares(
             if pool <= Pool.PRESENT:
                 if edge >= 0 and (pool != Pool.PRESENT or _is_recent(state, u, edge)):
                     own = _contact_weight(rules, state, pool, h, u, edge, time)
-                loop = -1 if rules.self_loops else find_edge(state.index, u, u)
+                loop = -1 if rules.self_loops else find_edge(state.lookup, u, u)
                 if loop >= 0:  # a history may hold self-loops that the model does not
                     total -= _contact_weight(rules, state, pool, h, u, loop, time)
             else:
@@ -237,7 +237,7 @@ def draw_partner(
     scratch: np.ndarray,
     rng: np.random.Generator,
 ) -> int:
-    """Draw from the mixture over all nodes until the partner is at risk. One must be, with the uniform pool's weight."""
+    """Draw from the mixture over all nodes until the partner is at risk. The uniform pool makes that end."""
     total, candidates = 0.0, rules.ends[1 - role]
     for k in range(len(pools)):
         pool, share = pools[k, 0], 1.0

@@ -126,7 +126,7 @@ def _replay(
         if q == len(queries):
             break
         u, v, time, spell = int(queries[q, 0]), int(queries[q, 1]), queries[q, 2], answers.spell[q]
-        edge = find_edge(state.index, u, v) if rules.directed else find_edge(state.index, min(u, v), max(u, v))
+        edge = find_edge(state.lookup, u, v) if rules.directed else find_edge(state.lookup, min(u, v), max(u, v))
         for clock in range(len(rules.clocks)):
             if rules.clocks[clock, 0] >= Trigger.SENDING:
                 spell[clock, 0], spell[clock, 1] = state.node_spell[u, clock], state.node_spell[v, clock]
@@ -161,7 +161,7 @@ class History:
         used = [
             context.features[name] for clock in request.clocks for name in clock.features if name in context.features
         ]
-        lives = [f.half_life for f in used if f.code < Kind.TURNS]
+        lives = [f.half_life for f in used if f.code < Kind.SELF_LOOP]
         lives = sorted({*lives, *(life for pool, life in request.pools if pool < Pool.FRIENDS)}) or [math.inf]
         width = max((len(clock.features) for clock in request.clocks), default=0)
         table = np.zeros((len(request.clocks), width, 8))
@@ -186,10 +186,10 @@ class History:
             node_time=np.full((n, 3), 2 * core.LONG_AGO),
             node_sum=np.zeros((n, h, 4)),
             node_spell=np.full((n, k), -1, np.int32),
-            index=np.zeros((64, 2), np.int64),
+            lookup=np.zeros((64, 2), np.int64),
             edge=np.zeros((0, 4), np.int32),
             edge_time=np.zeros(0),
-            edge_pace=np.zeros((0, 2)),
+            edge_pace=np.zeros(0),
             edge_sum=np.zeros((0, h)),
             edge_spell=np.zeros((0, k), np.int32),
             spell=np.zeros((0, 3), np.int32),
@@ -205,7 +205,7 @@ class History:
     def _describe(self, clock: Clock, name: str, lives: list[float]) -> tuple[float, ...]:
         if name in self.context.features:
             feature = self.context.features[name]
-            life = lives.index(feature.half_life) if feature.code < Kind.TURNS else 0
+            life = lives.index(feature.half_life) if feature.code < Kind.SELF_LOOP else 0
             yardstick = (0, 0, 0) if feature.yardstick is None else dataclasses.astuple(feature.yardstick)
             row, of_dyad = (feature.code, life, feature.cap, feature.center, feature.scale, *yardstick), feature.of_dyad
         else:
@@ -228,9 +228,9 @@ class History:
         if self.simulating and ((self.pools[:, 0] == Pool.ACTIVE) | (self.pools[:, 0] == Pool.POPULAR)).any():
             room |= {name: (logged, logged + 2 * events) for name in _LOG_ARRAYS}
         changes = {name: grown(getattr(state, name), *sizes) for name, sizes in room.items()}
-        if edges + 2 * events > len(state.index):  # the index stays at most half full
-            changes["index"] = np.zeros((1 << int(edges + 2 * events).bit_length(), 2), np.int64)
-            core.reindex(state.index, changes["index"])
+        if edges + 2 * events > len(state.lookup):  # it stays at most half full
+            changes["lookup"] = np.zeros((1 << int(edges + 2 * events).bit_length(), 2), np.int64)
+            core.reindex(state.lookup, changes["lookup"])
         self.state = state._replace(**changes)
 
     def forget_closed_spells(self) -> None:
@@ -303,10 +303,10 @@ class History:
         for name, array in nodes.items():
             array[renumbered[kept]] = getattr(old, name)[kept]
         old.edge[:, core.OTHER], old.spell[:, 1:] = moved[old.edge[:, core.OTHER]], moved[old.spell[:, 1:]]
-        pairs = old.index[old.index[:, 0] > 0]
+        pairs = old.lookup[old.lookup[:, 0] > 0]
         low, high = np.divmod(pairs[:, 0] - 1, 1 << 32)
-        pairs[:, 0], old.index[:] = (moved[low] << 32) + moved[high] + 1, 0
-        core.reindex(pairs, old.index)
+        pairs[:, 0], old.lookup[:] = (moved[low] << 32) + moved[high] + 1, 0
+        core.reindex(pairs, old.lookup)
         self.state, self.position = old._replace(**nodes), earlier.position
         self.reserve(len(self.context.risk))
         core.open_first_spells(self.rules, self.state)

@@ -73,7 +73,8 @@ def _cuts(gaps: np.ndarray, span: float, tick: float, n_events: int) -> tuple[fl
 
 def _relative(context: Context, time: np.ndarray) -> dict[str, Feature]:
     """Degrees and volumes as shares of the network's traffic, named like ``relative_source_out_long``."""
-    features, latest = {}, max(context.timeline.trend_cuts, default=context.start)
+    features: dict[str, Feature] = {}
+    latest = max(context.timeline.trend_cuts, default=context.start)
     for name, life in context.half_lives.items():
         scaled = (time - time[0]) * (math.log(2) / life)
         volume = np.exp(np.logaddexp.accumulate(scaled) - scaled) * (1 if context.risk.directed else 2)
@@ -143,4 +144,6 @@ def context_of(
         largest_message=int(sizes.max()),
         broadcast_share=float(sizes[sizes > 1].sum() / len(own)),
     )
-    return context.replace(features=_scaled(context, catalogue(context.half_lives) | _relative(context, events[:, 2]), events)), own
+    return context.replace(
+        features=_scaled(context, catalogue(context.half_lives) | _relative(context, events[:, 2]), events)
+    ), own

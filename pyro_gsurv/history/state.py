@@ -1,8 +1,8 @@
 """The compiled history: one state that events advance and features are read from.
 
 Fitting, scoring and simulation all run on this state. A *half-edge* is one direction of a pair of nodes that have met;
-``edge ^ 1`` is the other direction. Each node's half-edges form a list, most recent first. Decayed sums are stored as of
-their owner's latest event.
+``edge ^ 1`` is the other direction. Each node's half-edges form a list, most recent first. Decayed sums are stored as
+of their owner's latest event.
 """
 
 from __future__ import annotations
@@ -41,7 +41,9 @@ class Rules(NamedTuple):
     allowed: np.ndarray  # sorted source * nodes + target
     decay: np.ndarray  # (half-lives,)
     clocks: np.ndarray  # (clocks, 2): trigger, number of features
-    features: np.ndarray  # (clocks, features, 8): kind, half-life or covariate, cap, center, scale, yardstick (or zeros)
+    features: (
+        np.ndarray
+    )  # (clocks, features, 8): kind, half-life or covariate, cap, center, scale, yardstick (or zeros)
     attributes: np.ndarray  # (covariates, 2, nodes)
     relation_keys: np.ndarray  # sorted (covariate * nodes + source) * nodes + target
     relation_values: np.ndarray
@@ -55,10 +57,10 @@ class State(NamedTuple):
     node_time: np.ndarray  # (nodes, 3): latest sending, receiving, either
     node_sum: np.ndarray  # (nodes, half-lives, 4)
     node_spell: np.ndarray  # (nodes, clocks): the open spell, or -1
-    index: np.ndarray  # (a power of two, 2): open addressing, from a pair's key + 1 to its first half-edge
+    lookup: np.ndarray  # (a power of two, 2): open addressing, from a pair's key + 1 to its first half-edge
     edge: np.ndarray  # (half-edges, 4)
     edge_time: np.ndarray
-    edge_pace: np.ndarray  # (half-edges, 2): on a pair's first half-edge, 1 over its latest gap, and its turns
+    edge_pace: np.ndarray  # on a pair's first half-edge, 1 over its latest gap
     edge_sum: np.ndarray  # (half-edges, half-lives)
     edge_spell: np.ndarray  # (half-edges, clocks)
     spell: np.ndarray  # (spells, 3): clock, source, target
@@ -146,7 +148,7 @@ def _common_neighbours(state: State, u: int, v: int, time: float, decay: float, 
     total, edge = 0.0, state.node[u, HEAD]
     while edge >= 0 and total < cap:
         w = state.edge[edge, OTHER]
-        other = find_edge(state.index, v, w) if w != u and w != v else -1
+        other = find_edge(state.lookup, v, w) if w != u and w != v else -1
         if other >= 0:
             total += math.exp(
                 -decay * (time - max(pair_time(state.edge_time, edge), pair_time(state.edge_time, other)))
@@ -167,7 +169,7 @@ def _three_paths(state: State, u: int, v: int, time: float, decay: float, cap: f
             if far < 0 or a == v:
                 break
             b = state.edge[far, OTHER]
-            if b != u and find_edge(state.index, a, b) >= 0:
+            if b != u and find_edge(state.lookup, a, b) >= 0:
                 total += math.exp(
                     -decay * (time - max(pair_time(state.edge_time, near), pair_time(state.edge_time, far)))
                 )
@@ -195,9 +197,7 @@ def _statistic(
             return _three_paths(state, u, v, time, rules.decay[h], cap)
         return _common_neighbours(state, u, v, time, rules.decay[h], cap)
     if kind == Kind.PACE:
-        return state.edge_pace[edge & ~1, 0] * math.log(2) / rules.decay[h]
-    if kind == Kind.TURNS:
-        return state.edge_pace[edge & ~1, 1]
+        return state.edge_pace[edge & ~1] * math.log(2) / rules.decay[h]
     if kind == Kind.CONTACTS:
         return max(state.node[u, CONTACTS], state.node[v, CONTACTS] if v >= 0 and not rules.directed else 0)
     if kind == Kind.LAST_SIZE:
@@ -275,14 +275,14 @@ def _age_node(rules: Rules, state: State, u: int, time: float) -> None:
 @kernel
 def _record(rules: Rules, state: State, u: int, v: int, time: float, size: int) -> None:
     """Add the event u→v. An undirected event is recorded both ways, and each adds to its source's degree only."""
-    edge = find_edge(state.index, u, v)
+    edge = find_edge(state.lookup, u, v)
     is_new = edge < 0
     if is_new:
         first = state.sizes[N_EDGES]
         state.sizes[N_EDGES] += 2
         key = (np.int64(min(u, v)) << 32) + max(u, v) + 1
-        slot = _slot(state.index, key)
-        state.index[slot, 0], state.index[slot, 1] = key, first
+        slot = _slot(state.lookup, key)
+        state.lookup[slot, 0], state.lookup[slot, 1] = key, first
         edge = first + (u > v)
         state.edge[edge, OTHER], state.edge[edge ^ 1, OTHER] = v, u
         for end in range(first, first + 2):
@@ -297,11 +297,9 @@ def _record(rules: Rules, state: State, u: int, v: int, time: float, size: int) 
     _age_node(rules, state, u, time)
     _age_node(rules, state, v, time)
     since_pair, since_any = time - pair_time(state.edge_time, edge), time - state.total[-1]
-    logged, pace = state.sizes[N_LOGGED], state.edge_pace[edge & ~1]
-    if since_pair == 0:  # events both ways at once are not a turn
-        pace[1] = 0
-    elif not is_new:
-        pace[0], pace[1] = 1 / since_pair, pace[1] + 1 if state.edge_time[edge ^ 1] > state.edge_time[edge] else 0
+    logged = state.sizes[N_LOGGED]
+    if since_pair > 0 and not is_new:
+        state.edge_pace[edge & ~1] = 1 / since_pair
     for h in range(len(rules.decay)):
         factor = 0.0 if is_new else math.exp(-rules.decay[h] * since_pair)
         state.edge_sum[edge, h] = state.edge_sum[edge, h] * factor + 1.0
@@ -357,7 +355,7 @@ def advance(rules: Rules, state: State, events: np.ndarray, first: int, stop: in
             _record(rules, state, v, u, time, size)
     for row in range(first, stop if restart else first):
         u, v = int(events[row, 0]), int(events[row, 1])
-        edge = find_edge(state.index, u, v)
+        edge = find_edge(state.lookup, u, v)
         for clock in range(len(rules.clocks)):
             trigger = rules.clocks[clock, 0]
             if trigger >= Trigger.SENDING:

@@ -108,7 +108,7 @@ class Timeline:
         """A length of model time in words that suit the log, such as '3.5 h'."""
         value = length / self.per_unit
         if not self.axis.is_datetime or not np.isfinite(value) or value == 0:
-            return f"{value:.3g}"
+            return f"{float(f'{value:.3g}'):,.12g}"
         name, size = next(
             (n, s) for n, s in (("d", 1), ("h", 24), ("min", 1440), ("s", 86400)) if value * s >= 1 or n == "s"
         )

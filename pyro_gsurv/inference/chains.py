@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ from pyro.infer import MCMC, NUTS
 from pyro.ops.dual_averaging import DualAveraging
 
 from pyro_gsurv.inference.optimise import Optimum
-from pyro_gsurv.inference.program import Program, seeded
+from pyro_gsurv.inference.program import ONE_AT_A_TIME, Program, seeded
 from pyro_gsurv.inference.target import Target
 from pyro_gsurv.models.data import Data
 
 WARMUP = 50
-LEAPS = 14
+MAX_LEAPS = 14
+TRAJECTORY = 2.2  # in posterior standard deviations
 
 
 class Chain(NamedTuple):
@@ -31,7 +33,7 @@ def _white_gradient(target: Target, guide: Optimum, white: np.ndarray) -> tuple[
 
 
 def refine(target: Target, guide: Optimum, draws: int, rng: np.random.Generator, bar: Any) -> Chain:
-    """A short run of Hamiltonian Monte Carlo with a bounded cost. It restores the dependence that the guide leaves out."""
+    """Hamiltonian Monte Carlo at a bounded cost. It restores the dependence that the guide leaves out."""
     free = guide.metric.scale > 0
     white = rng.standard_normal(len(free)) * free
     value, gradient = _white_gradient(target, guide, white)
@@ -39,9 +41,9 @@ def refine(target: Target, guide: Optimum, draws: int, rng: np.random.Generator,
     kept, errors = [], []
     for iteration in range(WARMUP + draws):
         momentum = rng.standard_normal(len(free)) * free
-        energy, size = momentum @ momentum / 2 - value, step * rng.uniform(0.7, 1.3)
+        energy, size = momentum @ momentum / 2 - value, step * rng.uniform(0.5, 1.3)
         new, new_value, new_gradient = white, value, gradient
-        for _ in range(LEAPS if iteration >= WARMUP else LEAPS // 2):
+        for _ in range(min(math.ceil(TRAJECTORY / step), MAX_LEAPS if iteration >= WARMUP else MAX_LEAPS // 2)):
             momentum = momentum + size / 2 * new_gradient
             new = new + size * momentum
             new_value, new_gradient = _white_gradient(target, guide, new)
@@ -78,7 +80,7 @@ def nuts_chain(program: Program, data: Data, device: str, guide: Optimum, warmup
             return outer * ctx.gradient
 
     free = guide.metric.scale > 0
-    with seeded(seed), pyro.validation_enabled(False):
+    with ONE_AT_A_TIME, seeded(seed), pyro.validation_enabled(False):
         target, white = Target(program, data, device), np.zeros(len(free))
         kernel = NUTS(potential_fn=lambda values: Potential.apply(values["white"]), step_size=0.1, max_tree_depth=7)
         start = {"white": torch.randn(int(free.sum()), dtype=torch.float64)}

@@ -101,7 +101,7 @@ def _optimise(target: Target, estimator: Any, settings: Settings, rng: np.random
         at = find_mode(target, fixed, settings.max_steps, 10 if variational or estimator else 1, rng, bar)
     else:
         at = Optimum(target.start, estimate_metric(target, target.start, target.held, rng), False, 0)
-        at = ascend(target, stream, at, False, settings.max_steps, rng, bar, rate=1.5)
+        at = ascend(target, stream, at, False, settings.max_steps, rng, bar)
     if variational:
         bar.set_description("SVI", refresh=False)
         at = at._replace(metric=estimate_metric(target, at.x, target.point, rng, events=12_000))
@@ -132,7 +132,9 @@ def infer(program: Program, data: Data, settings: Settings) -> tuple[dict[str, n
                 "NUTS and refine=True need the exact likelihood. Use SVI, or pass estimator='exact' and wait."
             )
         with pyro.validation_enabled(False), np.errstate(over="ignore", invalid="ignore"):
-            if not np.isfinite(target.gradient(target.start, estimator and next(estimator.stream(target, rng)))[0]):
+            if not np.isfinite(
+                target.gradient(target.start, next(estimator.stream(target, rng)) if estimator else None)[0]
+            ):
                 raise ValueError(_explain(target))
             at = _optimise(target, estimator, settings, rng, bar)
             problems = [] if at.converged else [f"it was still improving after {at.steps} steps; raise max_steps="]
@@ -151,8 +153,9 @@ def infer(program: Program, data: Data, settings: Settings) -> tuple[dict[str, n
                 bar.set_description("HMC", refresh=False)
                 bar.reset(WARMUP + settings.draws)
                 chain = refine(target, at, settings.draws, rng, bar)
-                x, mixing = chain.draws, _mixing([chain], watched)
-                problems = [] if chain.acceptance > 0.3 else ["its HMC refinement hardly moved; try method='nuts'"]
+                x, mixing = chain.draws, _mixing([chain], watched & ~target.held)
+                stuck = chain.acceptance < 0.3 or chain.diverged.mean() > 0.1
+                problems = ["its HMC refinement often diverged or stood still; try method='nuts'"] if stuck else []
             else:
                 x = at.x[None] if method == "map" else at.x + at.metric.push(rng.standard_normal((n_draws, len(at.x))))
         draws = {name: value.numpy().copy() for name, value in target.values(torch.from_numpy(x)).items()}
@@ -187,4 +190,4 @@ def _explain(target: Target) -> str:
     parts |= {f"the cumulative hazard of the term {term.name!r}": term.integral(view) for term in intensity.clocks}
     parts["the log intensity of some event"] = intensity.log_firings(view)
     cause = next((name for name, value in parts.items() if not value.isfinite().all()), "the gradient")
-    return f"The fit cannot start: at the priors' centres, {cause} is negative or not finite. Check its formula and priors."
+    return f"The fit cannot start: {cause} is negative or not finite at the priors' centres. Check its formula."

@@ -22,10 +22,11 @@ class Optimum(NamedTuple):
 
 
 def _descend(
-    target: Target, likelihood: Likelihood | None, at: Optimum, iterations: int, tolerance: float, bar: Any
+    target: Target, likelihood: Likelihood | None, at: Optimum, iterations: int, slack: float, bar: Any
 ) -> Optimum:
-    """Converged means that ten iterations gained less than `tolerance`, with no coefficient far from its optimum."""
+    """Converged means that ten iterations gained little, with no coefficient far from its optimum."""
     values: list[float] = []
+    tolerance = slack * (0.02 + 5e-4 * target.local.sum())
     latest = {"steepest": 0.0, "worst": -np.inf}
 
     def loss(white: np.ndarray) -> tuple[float, np.ndarray]:
@@ -38,9 +39,7 @@ def _descend(
         return -value if np.isfinite(value) else latest["worst"] + abs(latest["worst"]) + 1e3, -gradient
 
     def is_level() -> bool:
-        return (
-            len(values) > 10 and values[-11] - values[-1] < tolerance and latest["steepest"] < max(0.5, tolerance**0.5)
-        )
+        return len(values) > 10 and values[-11] - values[-1] < tolerance and latest["steepest"] < 0.4 * slack
 
     def record(intermediate_result: Any) -> None:
         values.append(intermediate_result.fun)
@@ -59,12 +58,11 @@ def find_mode(
     target: Target, likelihood: Likelihood | None, max_steps: int, slack: float, rng: np.random.Generator, bar: Any
 ) -> Optimum:
     """L-BFGS, in coordinates that are whitened again as it goes. `slack` multiplies the tolerance."""
-    at, tolerance = Optimum(target.start, estimate_metric(target, target.start, target.held, rng), False, 0), 0.0
+    at = Optimum(target.start, estimate_metric(target, target.start, target.held, rng), False, 0)
     for stage, iterations in enumerate([15, 30, *[150] * (max_steps // 150 + 3)]):
         if stage:
             at = at._replace(metric=estimate_metric(target, at.x, target.held, rng, events=4000))
-            tolerance = slack * (0.02 + 2e-4 * len(at.x))
-        at = _descend(target, likelihood, at, min(iterations, max_steps - at.steps), tolerance, bar)
+        at = _descend(target, likelihood, at, min(iterations, max_steps - at.steps), slack, bar)
         if (at.converged and stage) or at.steps >= max_steps:
             break
     return at
@@ -78,51 +76,48 @@ def ascend(
     max_steps: int,
     rng: np.random.Generator,
     bar: Any,
-    rate: float = 0.6,
 ) -> Optimum:
     """Adam in white coordinates, on the mode, or on the mean and the log scales of a Gaussian guide.
 
-    The rate drops whenever a round's average has stopped drifting, and the last round's average is the result. Draws from
-    the guide come in mirrored pairs, which for a Gaussian posterior makes the mean's gradient exact.
+    The rate drops whenever a round has gained little and its average has stopped drifting. The result is the average of
+    the round that would lower it a third time. Draws from the guide come in mirrored pairs, which for a Gaussian
+    posterior makes the mean's gradient exact.
     """
-    metric, free = at.metric, at.metric.scale > 0
+    metric, free, rate = at.metric, at.metric.scale > 0, 1.0
     watched = free & ~target.local if (free & ~target.local).any() else free
+    pace = np.where(target.local, 0.35, 1.0)  # jitter in the nodes would pass for spread among them
     state, first, second = (np.zeros((1 + variational, len(at.x))) for _ in range(3))
-    average, step, converged = state.copy(), 0, False
-    length = max(ROUND, len(target.table.batches))  # a whole number of passes over the batches cancels their noise
+    average, objective, step, converged = state.copy(), -np.inf, 0, False
+    length = max(ROUND, len(target.table.batches))  # a whole pass over the batches cancels their noise
     while step < max_steps and not converged:
-        previous, average, failures, total = average, np.zeros_like(state), 0, 0
+        previous, average, values = average, np.zeros_like(state), []
         for _ in range(length):
             likelihood, mean, spread = next(stream), at.x + metric.push(state[0]), np.exp(state[-1] * variational)
             if variational:
-                noise = rng.standard_normal(len(mean))
+                noise = rng.standard_normal(len(mean)) * free
                 move = metric.push(spread * noise)
                 (a, ahead), (b, behind) = (target.gradient(mean + sign * move, likelihood) for sign in (1, -1))
-                value = (a + b) / 2
-                gradient = (
-                    np.stack([metric.pull(ahead + behind), noise * (spread * metric.pull(ahead - behind) + 2 * noise)])
-                    / 2
-                )
-                gradient *= free
+                value = (a + b + noise @ noise) / 2 + state[1].sum()
+                widening = noise * (spread * metric.pull(ahead - behind) / 2 + noise)
+                gradient = np.stack([spread * metric.pull(ahead + behind) / 2, widening])
             else:
                 value, slope = target.gradient(mean, likelihood)
                 gradient = metric.pull(slope)[None]
             step += 1
             bar.update()
+            values.append(value)
             if np.isfinite(value):
                 first += 0.2 * (gradient - first)
                 second += 0.05 * (gradient**2 - second)
                 direction = first / (1 - 0.8**step) / (np.sqrt(second / (1 - 0.95**step)) + 0.1)
-                state[0] += rate * spread * direction[0]
-                state[1:] += min(rate, 0.6) / 4 * direction[1:]
+                state[0] += rate * pace * spread * direction[0]
+                state[1:] += rate * 0.12 * direction[1:]
             else:
-                failures += 1
                 state[1:] -= 0.1
             average += state / length
-            total += (value + state[1:].sum()) / length
-        drift = np.abs(average - previous)[0] / spread
-        if not failures and step > length and drift[watched].max() < max(0.2 * length * rate, 0.5):
-            converged, rate = rate < 0.1, rate / 2.5
-    return Optimum(
-        at.x + metric.push(average[0]), metric.stretched(np.exp(average[-1] * variational)), converged, at.steps + step
-    )
+        drift = np.sqrt(np.mean(((average - previous)[0] / spread)[watched] ** 2))
+        gain, objective = np.mean(values) - objective, np.mean(values)
+        if gain < 0.5 + 2e-3 * len(at.x) and np.isfinite(objective) and drift < max(0.08 * length * rate, 0.25):
+            converged, rate = rate < 0.2, rate / 3
+    guide = metric.stretched(np.exp(average[-1] * variational))
+    return Optimum(at.x + metric.push(average[0]), guide, converged, at.steps + step)

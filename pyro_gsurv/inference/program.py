@@ -20,14 +20,14 @@ from pyro_gsurv.process.intensity import Intensity
 Program = Callable[[Data], Any]
 Site = dict[str, Any]
 
-_ONE_AT_A_TIME = threading.RLock()
+ONE_AT_A_TIME = threading.RLock()
 """Pyro's handlers and torch's generator belong to the process, so threads must take turns with them."""
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch's generator for a while, and leave the caller's as it was."""
-    with _ONE_AT_A_TIME, torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
 
@@ -43,13 +43,9 @@ def elementwise(prior: Any) -> Any:
 
 def centre(prior: Any) -> torch.Tensor:
     """A prior's median. Where torch has no formula, the centre of some draws."""
-    inner = prior
-    while hasattr(inner, "reinterpreted_batch_ndims"):
-        inner = inner.base_dist
     try:
-        return (
-            inner.icdf(torch.full(shape_of(prior), 0.5, dtype=torch.float64)).expand(shape_of(prior)).detach().double()
-        )
+        half = torch.full(shape_of(prior), 0.5, dtype=torch.float64)
+        return elementwise(prior).icdf(half).expand(half.shape).detach().double()
     except NotImplementedError:
         transform = torch.distributions.biject_to(prior.support)
         return transform(transform.inv(prior.sample((101,)).double()).median(0).values)
@@ -66,7 +62,7 @@ class Run(Messenger):
     def __init__(self, program: Program, data: Data, choose: Callable[[Site], torch.Tensor]) -> None:
         super().__init__()
         self.choose, self.sites, self.latent = choose, list[Site](), list[Site]()
-        with _ONE_AT_A_TIME, pyro.poutine.block(), self:
+        with ONE_AT_A_TIME, pyro.poutine.block(), self:
             program(data)
         if not hasattr(self, "intensity"):
             raise ValueError(
@@ -80,8 +76,8 @@ class Run(Messenger):
         if msg["name"] == "events" and isinstance(msg["fn"], NetworkProcess):
             if msg["scale"] != 1.0 or msg["mask"] is not None or msg["fn"].batch_shape:
                 raise ValueError(
-                    'The site "events" must not be scaled, masked or batched. Check that it is outside every plate, and '
-                    "that no parameter has more dimensions than its term takes."
+                    'The site "events" must not be scaled, masked or batched. Check that it is outside every plate, '
+                    "and that no parameter has more dimensions than its term takes."
                 )
             self.intensity, msg["value"], msg["done"] = msg["fn"].intensity, torch.empty(0, 3), True
         elif not site_is_subsample(msg):

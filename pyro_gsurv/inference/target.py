@@ -18,14 +18,14 @@ from pyro_gsurv.process.intensity import Intensity
 MAX_GLOBALS = 700
 
 Likelihood = Callable[[Intensity], Iterable[torch.Tensor]]
-"""Yields parts that add up to the log-likelihood or an estimate of it. Each is differentiated before the next is made."""
+"""Yields parts that add up to the log-likelihood, or an estimate. Each is differentiated before the next is made."""
 
 
 class Slot(NamedTuple):
     name: str
     place: slice
     shape: torch.Size
-    transform: Transform
+    transform: Transform | None  # None if unconstrained
 
 
 class _Gaussians(NamedTuple):
@@ -64,7 +64,8 @@ class Target:
             start = transform.inv(centre(site["fn"]))
             if not site["infer"].get("hold"):
                 start = start + 0.1 * (transform.inv(site["fn"].sample().double()) - start).clamp(-3, 3)
-            self.slots.append(Slot(site["name"], slice(first, first + start.numel()), start.shape, transform))
+            needed = None if elementwise(site["fn"]).support is dist.constraints.real else transform
+            self.slots.append(Slot(site["name"], slice(first, first + start.numel()), start.shape, needed))
             starts.append(start.ravel())
             return transform(start)
 
@@ -102,7 +103,8 @@ class Target:
     def values(self, x: torch.Tensor) -> dict[str, torch.Tensor]:
         """The sites' values. `x` may have leading dimensions."""
         parts = zip(self.slots, x.split(self.sizes, -1), strict=True)
-        return {slot.name: slot.transform(part.reshape(x.shape[:-1] + slot.shape)) for slot, part in parts}
+        shaped = ((slot, part.view(x.shape[:-1] + slot.shape)) for slot, part in parts)
+        return {slot.name: part if slot.transform is None else slot.transform(part) for slot, part in shaped}
 
     def run(self, x: torch.Tensor) -> tuple[Run, Intensity]:
         values = self.values(x)
@@ -118,7 +120,7 @@ class Target:
         if not self.jacobian:
             return total - x @ is_log
         for slot, site in zip(self.slots, run.latent, strict=True):
-            if slot.name not in names and elementwise(site["fn"]).support is not dist.constraints.real:
+            if slot.name not in names and slot.transform is not None:
                 total = total + slot.transform.log_abs_det_jacobian(x[slot.place].view(slot.shape), site["value"]).sum()
         return total
 

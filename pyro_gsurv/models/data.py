@@ -52,8 +52,8 @@ def prepare(
 ) -> Data:
     """The data that `gs.fit` gives a program: this network's events, in a context scaled to them.
 
-    The options override what would come from the data. They are durations: numbers in the unit of the time column, or for
-    datetimes days, Timedeltas or text such as ``"6h"``.
+    The options override what would come from the data. They are durations: numbers in the unit of the time column, or
+    for datetimes days, Timedeltas or text such as ``"6h"``.
 
     Parameters
     ----------

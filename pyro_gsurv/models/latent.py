@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import pyro
 import pyro.distributions as dist
@@ -15,6 +15,7 @@ from pyro_gsurv.display import html_table
 from pyro_gsurv.history.context import Context
 from pyro_gsurv.models import priors
 from pyro_gsurv.models.data import Data
+from pyro_gsurv.models.priors import Axes
 from pyro_gsurv.terms.base import LatentRate, euclidean, softplus
 from pyro_gsurv.terms.calendar import Calendar
 
@@ -28,6 +29,16 @@ def piece_labels(context: Context) -> list[str]:
     """Names of the pieces between the context's cuts, in the log's own terms."""
     cuts = [context.timeline.describe(cut) for cut in context.cuts]
     return [f"{j + 1}: {words}" for j, words in enumerate([*(f"to {cut}" for cut in cuts), "later"])]
+
+
+def _sample(name: str, prior: Any, **infer: Any) -> torch.Tensor:
+    return pyro.sample(name, prior, infer=cast(Any, infer)).double()
+
+
+def _words(prior: Any) -> str:
+    values = (getattr(prior, name, None) for name in prior.arg_constraints)
+    shown = [f"{x.item():g}" if x.numel() == 1 else f"shape {tuple(x.shape)}" for x in values if x is not None]
+    return f"{type(prior).__name__}({', '.join(shown)})" if shown else repr(prior)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,7 +76,9 @@ class LatentModel:
 
     def _rows(self) -> list[tuple[str, str]]:
         names = [name for name in self.recipes if self.calendar or name not in priors.CALENDAR]
-        return [(name, repr(self.priors[name]) if name in self.priors else self.recipes[name].words) for name in names]
+        return [
+            (name, _words(self.priors[name]) if name in self.priors else self.recipes[name].words) for name in names
+        ]
 
     def _title(self) -> str:
         options = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "priors"}
@@ -78,7 +91,7 @@ class LatentModel:
     def _repr_html_(self) -> str:
         return html_table(self._rows(), ("site", "prior"), self._title())
 
-    def prior(self, context: Context, name: str, axes: priors.Axes) -> Any:
+    def prior(self, context: Context, name: str, axes: Axes) -> Any:
         """The prior of a site, with these labelled dimensions as its event shape."""
         if (self, name) not in context.cache:
             prior = self.priors[name] if name in self.priors else self.recipes[name].build(context, axes)
@@ -92,22 +105,24 @@ class LatentModel:
                 ) from error
         return context.cache[self, name]
 
-    def sample(self, data: Data, name: str, axes: priors.Axes | None = None, **infer: Any) -> torch.Tensor:
-        return pyro.sample(
-            name, self.prior(data.context, name, axes or {}), infer={"axes": axes or {}, **infer}
-        ).double()
+    def sample(self, data: Data, name: str, axes: Axes | None = None, **infer: Any) -> torch.Tensor:
+        return _sample(name, self.prior(data.context, name, axes or {}), axes=axes or {}, **infer)
 
-    def node_effect(self, data: Data, name: str, offset: torch.Tensor | float = 0.0) -> torch.Tensor:
-        # Centring on the offset leaves it nearly independent of the nodes in the posterior, as SVI's guide assumes.
-        scale, shape = self.sample(data, f"{name}_scale", hold=True), self.prior(data.context, name, {})
-        if isinstance(shape, dist.Normal):
-            prior = dist.Normal(offset + scale * shape.loc, scale * shape.scale)
+    def scaled(self, data: Data, name: str, axes: Axes, offset: Any, scale: torch.Tensor) -> torch.Tensor:
+        """Sample a site whose own prior is stretched by `scale` and moved to `offset`."""
+        shape = self.prior(data.context, name, axes)
+        if isinstance(plain := getattr(shape, "base_dist", None) if axes else shape, dist.Normal):
+            prior = dist.Normal(offset + scale * plain.loc, scale * plain.scale).to_event(len(axes))
         else:
-            prior = dist.TransformedDistribution(
-                shape.expand(scale.shape), dist.transforms.AffineTransform(offset, scale)
-            )
+            stretch = dist.transforms.AffineTransform(offset, scale, len(axes))
+            prior = dist.TransformedDistribution(shape.expand(scale.shape[: scale.dim() - len(axes)]), stretch)
+        return _sample(name, prior, axes=axes)
+
+    def _node_effect(self, data: Data, name: str, offset: torch.Tensor) -> torch.Tensor:
+        # Centring on the offset leaves it nearly independent of the nodes in the posterior, as SVI's guide assumes.
+        scale = self.sample(data, f"{name}_scale", hold=True)
         with data.nodes:
-            return pyro.sample(name, prior)
+            return self.scaled(data, name, {}, offset, scale)
 
     def base(self, data: Data, calendar: Calendar | None, receptivity: bool = False) -> LatentRate:
         offset, position, covariates = self.sample(data, "offset"), None, data.context.covariate_names()
@@ -117,8 +132,8 @@ class LatentModel:
             with data.nodes:
                 position = self.sample(data, "embedding", axes) * scale
         return LatentRate(
-            sociality=self.node_effect(data, "sociality", offset),
-            receptivity=self.node_effect(data, "receptivity", offset) if receptivity else None,
+            sociality=self._node_effect(data, "sociality", offset),
+            receptivity=self._node_effect(data, "receptivity", offset) if receptivity else None,
             position=position,
             loop=self.sample(data, "loop") if data.context.risk.self_loops else None,
             covariates=covariates,
@@ -129,12 +144,13 @@ class LatentModel:
         )
 
     def calendars(self, data: Data, terms: Sequence[str]) -> dict[str, Calendar | None]:
-        """A calendar for each of these terms. Every log factor has a mean of zero, so that levels stay with the terms."""
+        """A calendar for each of these terms. Log factors average zero, so that levels stay with the terms."""
         if not self.calendar:
             return dict.fromkeys(terms)
         line, axes, parts = data.context.timeline, {"term": list(terms)}, {}
         if line.trend_cuts:
-            steps = self.sample(data, "trend", axes | {"step": list(range(1, len(line.trend_cuts) + 1))})
+            scale = self.sample(data, "trend_scale", axes, hold=True).unsqueeze(-1)
+            steps = self.scaled(data, "trend", axes | {"step": list(range(1, len(line.trend_cuts) + 1))}, 0.0, scale)
             parts["trend"] = torch.nn.functional.pad(steps.cumsum(-1), (1, 0))
         if line.weekly:
             parts["weekly"] = self.sample(data, "weekly", axes | {"weekday": WEEKDAYS})

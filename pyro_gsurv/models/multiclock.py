@@ -32,8 +32,26 @@ NODE_FEATURES = (
     *("source_out_short", "relative_source_out_medium", "relative_source_out_long"),
     *("relative_source_in_short", "relative_source_in_medium", "message_size"),
 )
-PARTNERS = ("recent_medium", "recent_long", "known", "present_short", "active_short", "popular_medium", "popular_long", "friends")
-AUDIENCE = ("sent_short", "sent_medium", "sent_long", "received_short", "received_medium", "received_long", "known", "friends")
+PARTNERS = (
+    "recent_medium",
+    "recent_long",
+    "known",
+    "present_short",
+    "active_short",
+    "popular_medium",
+    "popular_long",
+    "friends",
+)
+AUDIENCE = (
+    "sent_short",
+    "sent_medium",
+    "sent_long",
+    "received_short",
+    "received_medium",
+    "received_long",
+    "known",
+    "friends",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

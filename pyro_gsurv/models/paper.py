@@ -30,15 +30,12 @@ class EdgePoisson(LatentModel):
 class MarkovPWC(LatentModel):
     """The base rate, plus a piecewise constant hazard on the time since the dyad's last event (paper 4.2).
 
-    Beyond the options of `LatentModel`, `features` names the hazard's features (covariates are added), and with `replace`
-    the hazard takes the base rate's place after a dyad's first event.
+    Beyond the options of `LatentModel`, `features` names the hazard's features (covariates are added), and with
+    `replace` the hazard takes the base rate's place after a dyad's first event.
     """
 
-    features: tuple[str, ...] = (
-        "source_degree_medium",
-        "target_degree_medium",
-        "volume_long",
-        "common_neighbours_long",
+    features: tuple[str, ...] = tuple(
+        f"{kind}_medium" for kind in ("source_degree", "target_degree", "volume", "common_neighbours")
     )
     replace: bool = False
 

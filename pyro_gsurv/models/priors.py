@@ -83,7 +83,8 @@ RECEPTIVITY = {
     "receptivity": NODES["sociality"],
 }
 CALENDAR = {
-    "trend": _normal(0.4, "steps of a random walk in each term's log rate"),
+    "trend_scale": _log_normal(0.3, 0.5, "how much each term's log rate moves from one period to the next"),
+    "trend": _normal(1, "times its scale, the steps of a random walk"),
     "weekly": _normal(0.5, "each term's log factor by weekday"),
     "daily": _normal(0.4, "harmonics of each term's log factor by hour"),
 }

@@ -27,9 +27,9 @@ class CapWarning(UserWarning):
 class NetworkProcess(TorchDistribution):
     """The events of a network in a context's window, with an intensity that is the sum of `terms`.
 
-    A value is a float64 tensor of rows (source index, target index, model time), in any order and of any length. `sample`
-    pads with rows of inf to ``context.max_events + 1`` rows, so that draws can be stacked. The last row is NaN if the draw
-    hit the cap, and `log_prob` then refuses it.
+    A value is a float64 tensor of rows (source index, target index, model time), in any order and of any length.
+    `sample` pads with rows of inf to ``context.max_events + 1`` rows, so that draws can be stacked. The last row is NaN
+    if the draw hit the cap, and `log_prob` then refuses it.
     """
 
     arg_constraints: dict[str, Any] = {}

@@ -108,7 +108,7 @@ class Intensity:
 
     def compensator(self, table: Table, times: np.ndarray) -> np.ndarray:
         """The integral of the rate of firings from the window's start to each of the sorted `times`."""
-        return sum(term.compensator(table.whole, torch.tensor(times)).numpy() for term in self.terms)
+        return np.sum([term.compensator(table.whole, torch.tensor(times)).numpy() for term in self.terms], 0)
 
     def log_blocks(self, table: Table, ends: np.ndarray) -> np.ndarray:
         """The log-likelihood of each stretch of time, given all before it. The last of `ends` is the window's."""

@@ -43,7 +43,7 @@ def clean_events(value: torch.Tensor, context: Context) -> np.ndarray:
         whole = np.rint(time / line.tick) * line.tick
         refuse(
             np.abs(time - whole) > line.slack,
-            f"is off the training data's grid of {line.describe(line.tick)}. Load the log with a finer tick=, or tick=0.",
+            f"is off the training data's grid of {line.describe(line.tick)}. Load with a finer tick=, or tick=0.",
         )
         events[:, 2] = whole
     refuse((time - line.slack <= context.start) | (time - line.slack > context.end), "is outside the window.")

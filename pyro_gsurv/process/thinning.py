@@ -1,8 +1,8 @@
 """The compiled loop of a simulation.
 
 Ogata's thinning by superposition. Every open spell has one proposal in a priority queue, drawn from a bound on its
-hazard. A piecewise constant hazard is its own bound, so a proposal is rejected only if its spell has closed or its dyad is
-not at risk. On a grid, the events of a tick are stamped with its end and do not see each other.
+hazard. A piecewise constant hazard is its own bound, so a proposal is rejected only if its spell has closed or its dyad
+is not at risk. On a grid, the events of a tick are stamped with its end and do not see each other.
 """
 
 from __future__ import annotations
@@ -233,7 +233,9 @@ def proceed(rules: Rules, plan: Plan, state: State, run: Run, base: np.ndarray, 
             counts[NEXT_BASE] += 1
             edge = -1
             if plan.replacing_clock >= 0:
-                edge = find_edge(state.index, u, v) if rules.directed else find_edge(state.index, min(u, v), max(u, v))
+                edge = (
+                    find_edge(state.lookup, u, v) if rules.directed else find_edge(state.lookup, min(u, v), max(u, v))
+                )
             if at_risk(rules, u, v, stamp) and (edge < 0 or state.edge_spell[edge, plan.replacing_clock] < 0):
                 _emit(rules, run, u, v)
         else:

@@ -203,7 +203,8 @@ class LatentRate(Part):
         exposure, total = Exposure.of(self.calendar, view.context), torch.zeros_like(times)
         for segments in (self.segments(view.context), self.replaced_segments(view)):
             for segment in segments:
-                total += exposure.accumulate(*(as_tensor(x).reshape(-1) for x in segment), times)
+                rate, low, high = (as_tensor(x).reshape(-1) for x in segment)
+                total += exposure.accumulate(rate, low, high, times)
         return total
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from pyro_gsurv.history.context import Context
 from pyro_gsurv.terms.part import Part, as_tensor
+
+T = TypeVar("T")
 
 
 class Calendar(Part):
@@ -21,9 +24,23 @@ class Calendar(Part):
 
     def __init__(self, trend: Any = None, weekly: Any = None, daily: Any = None) -> None:
         self.trend, self.weekly, self.daily = (None if x is None else as_tensor(x) for x in (trend, weekly, daily))
+        self._traced: dict[Any, Any] = {}
 
     def factors(self, context: Context, device: torch.device | str = "cpu") -> torch.Tensor:
         """The factor in every cell of the timeline."""
+        return self.reuse("factors", context, lambda: self._factors(context, device))
+
+    def reuse(self, name: str, context: Context, compute: Callable[[], T]) -> T:
+        """Compute once while a gradient is being traced through this run of a program, in which many terms ask."""
+        parts = self.trend, self.weekly, self.daily
+        if not torch.is_grad_enabled() or any(part is not None and part.is_leaf for part in parts):
+            return compute()
+        key = name, *map(id, (context, *parts))
+        if key not in self._traced:
+            self._traced[key] = compute(), context, parts  # holding them keeps their ids from being reused
+        return self._traced[key][0]
+
+    def _factors(self, context: Context, device: torch.device | str) -> torch.Tensor:
         line = context.timeline
         if (self.daily is not None or self.weekly is not None) and not (line.daily or line.weekly):
             raise ValueError(
@@ -53,8 +70,12 @@ class Exposure(NamedTuple):
             one = torch.ones(1, dtype=torch.float64, device=device)
             return cls(context.start, context.end - context.start + 1.0, one, one - 1)
         (start, cells), width = context.bins, context.timeline.bin_width
-        factor = calendar.factors(context, device).index_select(0, torch.from_numpy(cells).to(device))
-        return cls(start, width, factor, (factor.cumsum(0) - factor) * width)
+
+        def compute() -> Exposure:
+            factor = calendar.factors(context, device).index_select(0, torch.from_numpy(cells).to(device))
+            return cls(start, width, factor, (factor.cumsum(0) - factor) * width)
+
+        return calendar.reuse("exposure", context, compute)
 
     def at(self, time: Any) -> torch.Tensor:
         """The integral of the factor up to each time in the window, from a fixed point."""

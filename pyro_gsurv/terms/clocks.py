@@ -116,7 +116,9 @@ class ClockTerm(Part):
         key, factors, cells = (self.clock, role, of_node), NOTHING, spells.rows
         if self.calendar is not None:
             when = spells.high if isinstance(hazard, Piecewise) else spells.opened
-            cells = view.memo(("cells", key, when is spells.high), lambda: view.tensor(line.cells_at(when.cpu().numpy())))
+            cells = view.memo(
+                ("cells", key, when is spells.high), lambda: view.tensor(line.cells_at(when.cpu().numpy()))
+            )
             factors = self.calendar.factors(view.context, view.device)
         if isinstance(hazard, Piecewise):
             piece = view.memo(
@@ -267,7 +269,9 @@ def _node_clock(
     given = {trigger: hazard for trigger, hazard in hazards.items() if hazard is not None}
     rules = partners if isinstance(partners, Sequence) else [partners or PartnerRule()] * len(given)
     if len(rules) != len(given):
-        raise ValueError(f"There are {len(given)} hazards but {len(rules)} partner rules. Give one rule, or one for each.")
+        raise ValueError(
+            f"There are {len(given)} hazards but {len(rules)} partner rules. Give one rule, or one for each."
+        )
     terms = []
     for (trigger, hazard), rule in zip(given.items(), rules, strict=True):
         name = f"{('sender', 'receiver')[role]} after {trigger.name.lower()}"

@@ -26,10 +26,11 @@ class Dyads(NamedTuple):
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Sources, targets and weights, a bounded number at a time."""
-        if self.listed is not None:
-            for first in range(0, len(self.listed), BLOCK):
-                rows = slice(first, first + BLOCK)
-                yield self.listed[rows, 0].copy(), self.listed[rows, 1].copy(), self.weights[rows]
+        for first in range(0, 0 if self.listed is None else len(self.listed), BLOCK):
+            assert self.listed is not None
+            u, v = self.listed[first : first + BLOCK].T.copy()
+            yield u, v, self.weights[first : first + BLOCK]
+        if not len(self.runs):
             return
         lengths = self.runs[:, 2] - self.runs[:, 1]
         for rows in np.split(np.arange(len(lengths)), np.flatnonzero(np.diff(np.cumsum(lengths) // BLOCK)) + 1):

@@ -39,12 +39,12 @@ class _Sum(torch.autograd.Function):
             return [work(job, *arrays, *gradients), *gradients]
 
         total, *ctx.gradients = (sum(parts[1:], parts[0]) for parts in zip(*side_by_side(run, jobs), strict=True))
-        return torch.tensor(total, dtype=torch.float64)
+        return torch.from_numpy(np.array(total, float))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, outer: torch.Tensor) -> tuple[Any, ...]:
-        return None, None, *(torch.from_numpy(gradient) * outer for gradient in ctx.gradients)
+        return None, None, *(torch.from_numpy(gradient * outer.item()) for gradient in ctx.gradients)
 
 
 # The library's exp and log1p would keep loops from being vectorised. Both series are good to 1e-10.
@@ -80,7 +80,9 @@ class Packed(NamedTuple):
         pieces = np.searchsorted(edges[1:], times[:, 1:] - times[:, :1]).astype(np.int16)
         order = np.argsort(pieces[:, 1], kind="stable")
         rows = np.r_[order, order[-1:].repeat(-len(order) % LANES)].reshape(-1, LANES)
-        x, times, nodes = (array[rows].transpose(0, 2, 1).copy() for array in (spells.x.numpy(), times, spells.nodes.numpy()))
+        x, times, nodes = (
+            array[rows].transpose(0, 2, 1).copy() for array in (spells.x.numpy(), times, spells.nodes.numpy())
+        )
         if len(order) % LANES:  # the padding has no exposure
             times[-1, 2, len(order) % LANES :] = times[-1, 1, len(order) % LANES :]
         return cls(x, times, nodes, np.column_stack([pieces[rows, 0].min(1), pieces[rows, 1].max(1)]), edges)
@@ -104,7 +106,15 @@ def _piecewise_mass(
     d_running: np.ndarray,
 ) -> float:
     total, top = 0.0, len(factor) - 1
-    shift, own, rate, change, level, knot, mass = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4], scratch[5], scratch[6]
+    shift, own, rate, change, level, knot, mass = (
+        scratch[0],
+        scratch[1],
+        scratch[2],
+        scratch[3],
+        scratch[4],
+        scratch[5],
+        scratch[6],
+    )
     for block in range(first, len(spells.x), step):
         x, times, nodes, last = spells.x[block], spells.times[block], spells.nodes[block], spells.pieces[block, 1]
         for s in range(LANES):
@@ -147,7 +157,9 @@ def _piecewise_mass(
     return total
 
 
-def piecewise_mass(spells: Packed, coefficients: torch.Tensor, frailty: torch.Tensor, exposure: Exposure) -> torch.Tensor:
+def piecewise_mass(
+    spells: Packed, coefficients: torch.Tensor, frailty: torch.Tensor, exposure: Exposure
+) -> torch.Tensor:
     """The integral over all spells of ``exp(x @ coefficients[piece] + frailty)`` times the calendar factor."""
     jobs = range(2 if len(spells.x) * LANES > 16_000 else 1)
 
@@ -201,7 +213,9 @@ class PieceRates(torch.autograd.Function):
     """``exp(x @ coefficients[piece] + frailty) * factors[cell]``. An empty `frailty` or `factors` is left out."""
 
     @staticmethod
-    def forward(ctx: Any, spells: Spells, piece: torch.Tensor, cell: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
+    def forward(
+        ctx: Any, spells: Spells, piece: torch.Tensor, cell: torch.Tensor, *inputs: torch.Tensor
+    ) -> torch.Tensor:
         ctx.columns = spells.x.numpy(), spells.nodes.numpy(), piece.numpy(), cell.numpy()
         ctx.inputs, ctx.rates = [_array(tensor) for tensor in inputs], np.empty(len(piece))
         _piece_rates(*ctx.columns, *ctx.inputs, ctx.rates)
@@ -255,7 +269,7 @@ class Distances(torch.autograd.Function):
 def _add_softplus(
     scale: float, factor: np.ndarray, near: np.ndarray, weight: float, d_log: np.ndarray, pull: np.ndarray
 ) -> tuple[float, float]:
-    """Sum ``log1p(scale * factor * near)``. Adds each term's slope in the log to `d_log` and `pull`, and sums those too."""
+    """Sum ``log1p(scale * factor * near)``. Adds the slopes in the log to `d_log` and `pull`, and sums them."""
     total, slopes, large = 0.0, 0.0, 0
     for j in range(len(near)):
         x = scale * factor[j] * near[j]
