@@ -478,7 +478,8 @@ def algorithm_1(world, rng, max_events=10_000):
         total = sum(world.base_rate(*dyad) for dyad in world.dyads) * peak(world.base.calendar)
         for term in world.terms:
             spells = [log.spell(term, *key) for key in (zip(range(world.n)) if term.on_nodes else world.dyads)]
-            total += sum(max(term.hazard.rates(x)) for _, x in filter(None, spells)) * peak(term.calendar)
+            highest = peak(term.calendar) * math.exp(max(term.frailty or [0.0]))
+            total += sum(max(term.hazard.rates(x)) for _, x in filter(None, spells)) * highest
         return total
 
     log, s, sample = Log(world), world.start, []

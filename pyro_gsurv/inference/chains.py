@@ -9,15 +9,15 @@ import numpy as np
 import pyro
 import torch
 from pyro.infer import MCMC, NUTS
-from pyro.ops.dual_averaging import DualAveraging
 
 from pyro_gsurv.inference.optimise import Optimum
 from pyro_gsurv.inference.program import ONE_AT_A_TIME, Program, seeded
 from pyro_gsurv.inference.target import Target
 from pyro_gsurv.models.data import Data
 
-WARMUP = 50
-MAX_LEAPS = 14
+WARMUP = 40
+DIVERGENCE = 1000
+MAX_LEAPS = 12
 TRAJECTORY = 2.2  # in posterior standard deviations
 
 
@@ -33,35 +33,38 @@ def _white_gradient(target: Target, guide: Optimum, white: np.ndarray) -> tuple[
 
 
 def refine(target: Target, guide: Optimum, draws: int, rng: np.random.Generator, bar: Any) -> Chain:
-    """Hamiltonian Monte Carlo at a bounded cost. It restores the dependence that the guide leaves out."""
+    """Hamiltonian Monte Carlo at a bounded cost. It restores the dependence that the guide leaves out.
+
+    The step, and each coordinate's mass, adapt throughout but ever more slowly: an embedding dimension that wakes up
+    late makes its coordinates stiff, and a chain that was tuned before that would stand still.
+    """
     free = guide.metric.scale > 0
     white = rng.standard_normal(len(free)) * free
     value, gradient = _white_gradient(target, guide, white)
-    step, tuner = 0.15, DualAveraging(prox_center=np.log(0.3))
-    kept, errors = [], []
+    step, mass, kept, errors = 0.12, np.ones(len(free)), [], []
     for iteration in range(WARMUP + draws):
         momentum = rng.standard_normal(len(free)) * free
-        energy, size = momentum @ momentum / 2 - value, step * rng.uniform(0.5, 1.3)
+        energy, size = momentum @ momentum / 2 - value, step * rng.uniform(0.5, 1.3) / np.sqrt(mass)
         new, new_value, new_gradient = white, value, gradient
-        for _ in range(min(math.ceil(TRAJECTORY / step), MAX_LEAPS if iteration >= WARMUP else MAX_LEAPS // 2)):
+        for _ in range(min(math.ceil(TRAJECTORY / step), MAX_LEAPS)):
             momentum = momentum + size / 2 * new_gradient
             new = new + size * momentum
             new_value, new_gradient = _white_gradient(target, guide, new)
             momentum = momentum + size / 2 * new_gradient
             error = momentum @ momentum / 2 - new_value - energy
-            if not error < 1000:
+            if not error < DIVERGENCE:
                 break
         if rng.standard_exponential() > error:
             white, value, gradient = new, new_value, new_gradient
-        if iteration < WARMUP:
-            tuner.step(0.75 - np.exp(-max(error, 0.0)))
-            step = float(np.exp(tuner.get_state()[iteration == WARMUP - 1]))
-        else:
+        step *= math.exp((math.exp(-max(error, 0.0)) - 0.75) / math.sqrt(iteration + 4))
+        # The mean square of a gradient is the mean curvature.
+        mass += (np.clip(gradient**2, 0.05, 100 * mass) - mass) * 1.5 / (iteration + 30)
+        if iteration >= WARMUP:
             kept.append(white)
             errors.append(error)
         bar.update()
     acceptance = float(np.exp(-np.maximum(errors, 0)).mean())
-    return Chain(guide.x + guide.metric.push(np.array(kept)), np.array(errors) >= 1000, acceptance)
+    return Chain(guide.x + guide.metric.push(np.array(kept)), np.array(errors) >= DIVERGENCE, acceptance)
 
 
 def nuts_chain(program: Program, data: Data, device: str, guide: Optimum, warmup: int, draws: int, seed: int) -> Chain:
