@@ -56,8 +56,12 @@ def remflow_fit(network):
     """Seconds for remflow to fit inertia, reciprocity and in-degree to this network."""
     import remflow
 
-    events = pd.DataFrame({"time": (network.time - network.time[0]) / 1e9 + 1, "sender": network.source, "receiver": network.target})
+    events = pd.DataFrame(
+        {"time": (network.time - network.time[0]) / 1e9 + 1, "sender": network.source, "receiver": network.target}
+    )
     began = time.perf_counter()
     history = remflow.remify(events)
-    remflow.remstimate(history, remflow.remstats(history, tie_effects="~ inertia() + reciprocity() + indegreeReceiver()"))
+    remflow.remstimate(
+        history, remflow.remstats(history, tie_effects="~ inertia() + reciprocity() + indegreeReceiver()")
+    )
     return time.perf_counter() - began

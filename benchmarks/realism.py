@@ -59,7 +59,7 @@ def _p_values(seed):
         return [one.check(n=39, seed=seed + 1, network=network).table["p"].item() for one in (truth, fit)]
 
 
-def level(networks=100):
+def level(networks=60):
     """How often the burstiness check rejects a true model at 5%, on networks from MarkovPWC's prior."""
     p = pd.DataFrame(joblib.Parallel(-1)(map(joblib.delayed(_p_values), range(networks))))
     rejected = (p <= 0.05).set_axis(["true parameters", "fitted (guide alone)"], axis=1)

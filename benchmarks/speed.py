@@ -27,7 +27,10 @@ from pyro_gsurv.resources import one_torch_thread
 
 
 def show(label, value, unit):
-    print(f"{label:<62}{value:>12,.{0 if value >= 1000 else 3}f} {unit:<9}peak {scaling.peak_memory() / 1e9:.2f} GB", flush=True)
+    print(
+        f"{label:<62}{value:>12,.{0 if value >= 1000 else 3}f} {unit:<9}peak {scaling.peak_memory() / 1e9:.2f} GB",
+        flush=True,
+    )
 
 
 def timed(label, work):
@@ -82,7 +85,9 @@ def estimators():
     spread = exact["svi"].draws["coefficients"].std(0)
     for method, estimator in (("map", gs.Sampled()), ("svi", gs.Sampled()), ("map", gs.Contrastive())):
         options = {"estimator": estimator, "draws": 1000, "progress": False}
-        fit = timed(f"MarkovPWC: {method.upper()} with {estimator}", lambda m=method, o=options: gs.fit(model, network, m, **o))
+        fit = timed(
+            f"MarkovPWC: {method.upper()} with {estimator}", lambda m=method, o=options: gs.fit(model, network, m, **o)
+        )
         distance = np.abs(fit.draws["coefficients"].mean(0) - exact[method].draws["coefficients"].mean(0)) / spread
         show("  largest distance from the exact fit's coefficients", distance.max(), "sd")
 
@@ -91,7 +96,9 @@ def small():
     warm_up()
     network = LOGS["top-50"]()
     for model in (gs.MarkovPWC(), gs.MultiClock()):
-        timed(f"Top 50: {type(model).__name__} by MAP", lambda model=model: gs.fit(model, network, "map", progress=False))
+        timed(
+            f"Top 50: {type(model).__name__} by MAP", lambda model=model: gs.fit(model, network, "map", progress=False)
+        )
     if importlib.util.find_spec("tick"):
         show("baseline: tick, Hawkes in 500 dimensions", baselines.tick_hawkes(), "events/s")
     if importlib.util.find_spec("remflow"):

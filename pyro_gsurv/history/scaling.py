@@ -133,7 +133,7 @@ def context_of(
     gaps = gaps_within(np.column_stack([u, v]).ravel()[:4_000_000], np.repeat(time, 2)[:4_000_000])
     gaps = gaps if len(gaps) else np.diff(np.unique(time))
     short, long = min(max(float(np.median(gaps)), line.tick), span / 40), span / 10
-    lives = {"short": short, "medium": math.sqrt(short * long), "long": long}
+    lives = {"short": short, "medium": math.sqrt(short * long), "long": long, "lasting": 6 * long}
     sizes = np.bincount(message_numbers(u, time)) if risk.directed else np.ones(1)
     context = context.replace(
         half_lives=lives | {name: duration(life) / line.unit for name, life in (half_lives or {}).items()},

@@ -21,11 +21,12 @@ from pyro_gsurv.terms.hazards import PiecewiseConstant
 CLOCKS = ("pair", "sender", "receiver", "broadcast")
 SHAPES = ["early against late", "ends against middle"]
 
-# Slow node features are relative to the network's traffic. Absolute ones would take growth for feedback, and run away.
+# A node's slow features are relative to the network's traffic. Absolute ones take growth for feedback, and run away.
 PAIR_FEATURES = (
     *("volume_short", "volume_medium", "volume_long"),
     *("reverse_volume_short", "reverse_volume_medium", "reverse_volume_long"),
-    *("source_out_short", "relative_source_out_medium", "relative_target_degree_medium"),
+    *("source_out_short", "source_out_medium", "relative_source_out_long"),
+    *("target_out_short", "target_degree_medium", "relative_target_out_long"),
     *("pace_medium", "message_size", "self_loop"),
 )
 NODE_FEATURES = (
@@ -33,24 +34,13 @@ NODE_FEATURES = (
     *("relative_source_in_short", "relative_source_in_medium", "message_size"),
 )
 PARTNERS = (
-    "recent_medium",
-    "recent_long",
-    "known",
-    "present_short",
-    "active_short",
-    "popular_medium",
-    "popular_long",
-    "friends",
+    *("recent_medium", "recent_long", "recent_lasting", "known", "present_short"),
+    *("active_short", "active_medium", "active_long"),
+    *("popular_short", "popular_medium", "popular_long", "popular_lasting"),
 )
 AUDIENCE = (
-    "sent_short",
-    "sent_medium",
-    "sent_long",
-    "received_short",
-    "received_medium",
-    "received_long",
-    "known",
-    "friends",
+    *("sent_short", "sent_medium", "sent_long", "sent_lasting"),
+    *("received_short", "received_medium", "received_long", "known", "friends"),
 )
 
 
@@ -91,7 +81,7 @@ class MultiClock(LatentModel):
         calendar, two_way = self.calendars(data, ["base", *clocks]), risk.directed and not risk.bipartite
         terms: list[Any] = [self.base(data, calendar["base"], receptivity=two_way)]
         if "pair" in clocks:
-            features = context.usable([name for name in PAIR_FEATURES if two_way or "reverse" not in name])
+            features = self._pair_features(data)
             hazards = self._hazards(data, "pair", ["follow_up", "reply"][: 1 + two_way], features)
             terms.append(PairClock(**hazards, features=features, calendar=calendar["pair"]))
         for role, (name, Clock) in enumerate([("sender", SenderClock), ("receiver", ReceiverClock)]):
@@ -109,6 +99,13 @@ class MultiClock(LatentModel):
             (rule,) = self._rules(data, "broadcast", ["broadcast"], AUDIENCE, point=True)
             terms.append(Broadcast(hazard, sizes, weights, features, partners=rule, calendar=calendar["broadcast"]))
         return pyro.sample("events", NetworkProcess(terms, context), obs=data.events)
+
+    @staticmethod
+    def _pair_features(data: Data) -> list[str]:
+        risk, names = data.context.risk, list(PAIR_FEATURES)
+        if risk.bipartite or not risk.directed:  # nothing flows back, or it is counted already
+            names = [name.replace("target_out", "target_in") for name in names if "reverse" not in name]
+        return data.context.usable(names)
 
     @staticmethod
     def _node_features(data: Data, role: int, *more: str) -> list[str]:
@@ -133,6 +130,8 @@ class MultiClock(LatentModel):
         if data.context.risk.bipartite:  # these pools hold nodes of the picker's own side, or none
             useless = ("sent", "popular") if clock == "receiver" else ("received", "active", "present")
             pools = [pool for pool in pools if not pool.startswith(useless)]
+        elif not data.context.risk.directed:  # the same as the popular ones
+            pools = [pool for pool in pools if not pool.startswith("active")]
         axes = {f"{clock}_hazard": kinds, f"{clock}_pool": list(pools)}
         weights = torch.nn.functional.pad(self.sample(data, f"{clock}_pools", axes, **infer), (0, 1), value=1.0)
         return [PartnerRule([*pools, "uniform"], row) for row in weights.unbind(-2)]
