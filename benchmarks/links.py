@@ -5,6 +5,7 @@ python benchmarks/links.py [paper] [dyglib] [ranking] [likelihood] [ablation]   
 The first two fit by the default SVI and the rest by MAP. The ablation uses validation data, and the rest test data.
 """
 
+import functools
 import sys
 
 import pandas as pd
@@ -13,6 +14,14 @@ from logs import LOGS
 import pyro_gsurv as gs
 
 RANKED_EVENTS = {"collegemsg": 9000, "enron": 6000, "eu-core": 5000, "wikinews": 1000, "mathoverflow": 1000}
+
+
+@functools.cache
+def fitted(model, name, ties):
+    """A MAP fit to the first 70% of a log, the last 15%, and the log."""
+    network = LOGS[name]() if ties else LOGS[name]().drop_simultaneous()
+    train, _, test = network.split(0.7, 0.15)
+    return gs.fit(model(), train, "map", progress=False), test, network
 
 
 def paper():
@@ -42,10 +51,7 @@ def ranking():
     """Mean reciprocal rank among all destinations, on a seeded sample of the test events."""
     rows = {}
     for name, events in RANKED_EVENTS.items():
-        network = LOGS[name]()
-        train, _, test = network.split(0.7, 0.15)
-        fit = gs.fit(gs.MultiClock(), train, "map", progress=False)
-        table = gs.evaluate(fit, test, network, "ranking", max_events=events).table
+        table = gs.evaluate(*fitted(gs.MultiClock, name, True), "ranking", max_events=events).table
         rows[name] = table.loc[["MultiClock", "Recency"], ["mrr", "mrr_se"]].stack()
     return pd.DataFrame(rows).T.astype(float).round(4)
 
@@ -54,11 +60,9 @@ def likelihood():
     """Held-out log-likelihood of MultiClock less MarkovPWC's, per event."""
     rows = {}
     for name in ("collegemsg", "enron", "eu-core", "wikinews", "workplace"):
-        whole = LOGS[name]()
-        for form, network in (("as is", whole), ("no ties", whole.drop_simultaneous())):
-            train, _, test = network.split(0.7, 0.15)
-            fits = [gs.fit(model, train, "map", progress=False) for model in (gs.MultiClock(), gs.MarkovPWC())]
-            table = gs.compare(fits, test, network)
+        for form, ties in (("as is", True), ("no ties", False)):
+            fit, test, network = fitted(gs.MultiClock, name, ties)
+            table = gs.compare([fit, fitted(gs.MarkovPWC, name, ties)[0]], test, network)
             gain = table.loc["MultiClock", "per_event"] - table.loc["MarkovPWC", "per_event"]
             rows[name, form] = {"gain": gain, "se": table["difference_se"].max() / len(test)}
     return pd.DataFrame(rows).T.round(3)

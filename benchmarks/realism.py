@@ -105,7 +105,7 @@ def _calibration_error(chance, happened):
 
 
 def held_out():
-    """Time rescaling on MEG's split of Enron, and forecasts of the 4 weeks after it, for dyads that have had an event."""
+    """Time rescaling on MEG's split of Enron, and forecasts of the 4 weeks after it."""
     frame = LOGS["enron"]().to_frame().query("source != target").drop(columns="count")
     network, cut = gs.TemporalNetwork.from_frame(frame), pd.Timestamp("2001-12-01", tz="UTC")
     fit = gs.fit(gs.MultiClock(), network.between(end=cut), progress=False)

@@ -24,7 +24,7 @@ from pyro_gsurv.analysis import (
     scoring,
 )
 from pyro_gsurv.analysis.likelihood import Observed
-from pyro_gsurv.analysis.posterior import Posterior, require_level
+from pyro_gsurv.analysis.posterior import Posterior
 from pyro_gsurv.display import html_table
 from pyro_gsurv.events import TemporalNetwork
 from pyro_gsurv.history.context import Context
@@ -233,7 +233,7 @@ class Fit:
         max_events: int | None = None,
     ) -> checks.Check:
         """Compare the training network, or another window, with `n` replicates. For the `statistics` see `gs.check`."""
-        require_level(level)
+        checks.require_level(level)
         observed = self._history(network)
         measure = checks.measurer(statistics, observed)
         posterior, context, _ = self.posterior.window(observed, observed if history is None else history)

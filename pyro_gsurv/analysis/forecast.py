@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from pyro_gsurv.analysis.posterior import Posterior, require_level
+from pyro_gsurv.analysis.posterior import Posterior
 from pyro_gsurv.analysis.replicates import paths, window_of
+from pyro_gsurv.checks import require_level
 from pyro_gsurv.events import TemporalNetwork
 from pyro_gsurv.process.simulation import Path
 

@@ -12,6 +12,7 @@ import numpy as np
 import pyro
 import torch
 
+from pyro_gsurv.checks import require_level
 from pyro_gsurv.events import RiskSet, TemporalNetwork
 from pyro_gsurv.history.context import Context
 from pyro_gsurv.inference.program import Program, Run, centre, replay, seeded
@@ -100,11 +101,6 @@ class Posterior:
         past = None if history is network else posterior.context.encode(history)[:seen]
         context, events = posterior.context.observing(network, past)
         return posterior, context, torch.from_numpy(events)
-
-
-def require_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.9. Got {level!r}.")
 
 
 def summarise(draws: np.ndarray, name: str, level: float | None) -> dict[str, np.ndarray]:

@@ -116,9 +116,7 @@ class Context:
         """Where the nodes of another risk set are in this one."""
         if risk is self.risk:
             return np.arange(len(risk))
-        index = np.empty(len(risk), np.int64)
-        for side in np.unique(risk.side):
-            index[risk.side == side] = self.risk.locate(risk.labels[risk.side == side], int(side))
+        index = self.risk.positions(risk)
         if (index < 0).any():
             raise ValueError(f"The context lacks the node {risk.labels[index < 0][0]!r}. Add it to the risk set.")
         return index
@@ -176,12 +174,11 @@ class Context:
     @cached_property
     def presence(self) -> np.ndarray:
         """For each node the interval (low, high] in which it is at risk, of shape (nodes, 2)."""
-        # Encoding as floats first keeps the extreme integers that mean "unbounded" from overflowing.
         bounds = []
         for raw, unbounded in ((self.risk.entry, -np.inf), (self.risk.exit, np.inf)):
             time = np.full(len(self.risk), unbounded)
             if raw is not None:
-                finite = np.abs(raw.astype(float)) < 9e18
+                finite = np.abs(raw.astype(float)) < 9e18  # the extreme integers mean "unbounded"
                 time[finite] = self.timeline.encode(raw[finite])
             bounds.append(time)
         return np.column_stack(self.timeline.interval(*bounds))

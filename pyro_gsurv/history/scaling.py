@@ -19,6 +19,7 @@ from pyro_gsurv.history.timeline import Timeline
 from pyro_gsurv.history.views import message_numbers
 
 CAP_QUANTILE = 0.9
+DEGREE_CAP_QUANTILE = 0.75  # absolute degrees let the whole network excite itself
 SHORT_CAP_QUANTILE = 0.995  # a long conversation is rare, and what follows one must be learned
 CAP_FACTOR = 5
 TREND_PIECES = 24
@@ -83,6 +84,12 @@ def _relative(context: Context, time: np.ndarray) -> dict[str, Feature]:
     return features
 
 
+def _cap_quantile(name: str) -> float:
+    if name.endswith("volume_short"):
+        return SHORT_CAP_QUANTILE
+    return DEGREE_CAP_QUANTILE if name.startswith(("source", "target")) else CAP_QUANTILE
+
+
 def _scaled(context: Context, features: Mapping[str, Feature], events: np.ndarray) -> dict[str, Feature]:
     """Cap and standardise features by their values after training events, in both directions. Drop constant ones."""
     names = tuple(features)
@@ -98,7 +105,7 @@ def _scaled(context: Context, features: Mapping[str, Feature], events: np.ndarra
         if feature.kind in ("sent", "silent") or (feature.kind == "self_loop" and context.risk.self_loops):
             scaled[name] = dataclasses.replace(feature, scale=math.log(2))  # 0 or 1
         elif feature.kind != "self_loop" and np.ptp(x) > 1e-3:
-            cap = np.quantile(x, SHORT_CAP_QUANTILE if name.endswith("volume_short") else CAP_QUANTILE)
+            cap = np.quantile(x, _cap_quantile(name))
             if np.minimum(x, cap).std() < 0.05:  # a rare feature would be capped out of existence
                 cap = np.quantile(x[x > x.min() + 1e-3], 0.5)
             x = np.minimum(x, cap)
@@ -132,8 +139,10 @@ def context_of(
     u, v, time = own[:, 0].astype(np.int64), own[:, 1].astype(np.int64), own[:, 2]
     gaps = gaps_within(np.column_stack([u, v]).ravel()[:4_000_000], np.repeat(time, 2)[:4_000_000])
     gaps = gaps if len(gaps) else np.diff(np.unique(time))
-    short, long = min(max(float(np.median(gaps)), line.tick), span / 40), span / 10
-    lives = {"short": short, "medium": math.sqrt(short * long), "long": long, "lasting": 6 * long}
+    # Twice the interquartile range is the window's length if events are spread evenly, and less if most come in a rush.
+    busy = max(2 * float(np.subtract(*np.quantile(time, [0.75, 0.25]))), span / 20)
+    short, long = min(max(float(np.median(gaps)), line.tick), busy / 40), busy / 10
+    lives = {"short": short, "medium": math.sqrt(short * long), "long": long, "lasting": 0.6 * span}
     sizes = np.bincount(message_numbers(u, time)) if risk.directed else np.ones(1)
     context = context.replace(
         half_lives=lives | {name: duration(life) / line.unit for name, life in (half_lives or {}).items()},

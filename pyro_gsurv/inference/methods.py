@@ -155,10 +155,14 @@ def infer(program: Program, data: Data, settings: Settings) -> tuple[dict[str, n
                 chain = refine(target, at, settings.draws, rng, bar)
                 x, mixing = chain.draws, _mixing([chain], watched & ~target.held)
                 stuck = chain.acceptance < 0.3 or chain.diverged.mean() > 0.1
-                problems = ["its HMC refinement often diverged or stood still; try method='nuts'"] if stuck else []
+                problems += ["its HMC refinement often diverged or stood still; try method='nuts'"] if stuck else []
             else:
                 x = at.x[None] if method == "map" else at.x + at.metric.push(rng.standard_normal((n_draws, len(at.x))))
         draws = {name: value.numpy().copy() for name, value in target.values(torch.from_numpy(x)).items()}
+    if broken := [name for name, value in draws.items() if not np.isfinite(value).all()]:
+        raise FloatingPointError(
+            f"The fit broke down: {broken[0]!r} is not finite. Try tighter priors or another seed."
+        )
     return draws, Diagnostics(
         method=method,
         steps=at.steps,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ from pyro_gsurv.inference.metric import Metric, estimate_metric
 from pyro_gsurv.inference.target import Likelihood, Target
 
 ROUND = 20
+PATIENCE = 4
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 class Optimum(NamedTuple):
@@ -21,20 +25,19 @@ class Optimum(NamedTuple):
     steps: int
 
 
-def _descend(
-    target: Target, likelihood: Likelihood | None, at: Optimum, iterations: int, slack: float, bar: Any
-) -> Optimum:
+def _descend(target: Target, objective: Objective, at: Optimum, iterations: int, slack: float, bar: Any) -> Optimum:
     """Converged means that ten iterations gained little, with no coefficient far from its optimum."""
     values: list[float] = []
     tolerance = slack * (0.02 + 5e-4 * target.local.sum())
-    latest = {"steepest": 0.0, "worst": -np.inf}
+    latest = {"steepest": np.inf, "worst": -np.inf, "best": -np.inf}
 
     def loss(white: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = target.gradient(at.x + at.metric.push(white), likelihood)
+        value, gradient = objective(at.x + at.metric.push(white))
         gradient = at.metric.pull(gradient)
-        latest["steepest"] = np.abs(gradient[~target.local]).max(initial=0.0)
         if np.isfinite(value):
             latest["worst"] = max(latest["worst"], -value)
+        if value > latest["best"]:
+            latest["best"], latest["steepest"] = value, np.abs(gradient[~target.local]).max(initial=0.0)
         # The line search backs away from a high value, but not from an infinite one.
         return -value if np.isfinite(value) else latest["worst"] + abs(latest["worst"]) + 1e3, -gradient
 
@@ -62,10 +65,28 @@ def find_mode(
     for stage, iterations in enumerate([15, 30, *[150] * (max_steps // 150 + 3)]):
         if stage:
             at = at._replace(metric=estimate_metric(target, at.x, target.held, rng, events=4000))
-        at = _descend(target, likelihood, at, min(iterations, max_steps - at.steps), slack, bar)
+        at = _descend(
+            target,
+            partial(target.gradient, likelihood=likelihood),
+            at,
+            min(iterations, max_steps - at.steps),
+            slack,
+            bar,
+        )
         if (at.converged and stage) or at.steps >= max_steps:
             break
     return at
+
+
+def _leap(target: Target, mean: np.ndarray, guide: Metric, rng: np.random.Generator, bar: Any) -> np.ndarray:
+    """L-BFGS on the guide's mean, with one mirrored pair of draws. It follows long valleys where Adam crawls."""
+    move = guide.push(rng.standard_normal(len(mean)))
+
+    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+        (a, ahead), (b, behind) = target.gradient(x + move), target.gradient(x - move)
+        return (a + b) / 2, (ahead + behind) / 2
+
+    return _descend(target, objective, Optimum(mean, guide, False, 0), 2 * ROUND, 10, bar).x
 
 
 def ascend(
@@ -79,7 +100,8 @@ def ascend(
 ) -> Optimum:
     """Adam in white coordinates, on the mode, or on the mean and the log scales of a Gaussian guide.
 
-    The rate drops whenever a round has gained little and its average has stopped drifting. The result is the average of
+    The rate drops whenever a round has gained little and its average has stopped drifting, or several in a row have
+    gained little. The result is the average of
     the round that would lower it a third time. Draws from the guide come in mirrored pairs, which for a Gaussian
     posterior makes the mean's gradient exact.
     """
@@ -87,7 +109,8 @@ def ascend(
     watched = free & ~target.local if (free & ~target.local).any() else free
     pace = np.where(target.local, 0.35, 1.0)  # jitter in the nodes would pass for spread among them
     state, first, second = (np.zeros((1 + variational, len(at.x))) for _ in range(3))
-    average, objective, step, converged = state.copy(), -np.inf, 0, False
+    average, best, step, stalls, converged = state.copy(), -np.inf, 0, 0, False
+    tolerance = 0.5 + 2e-3 * len(at.x)
     length = max(ROUND, len(target.table.batches))  # a whole pass over the batches cancels their noise
     while step < max_steps and not converged:
         previous, average, values = average, np.zeros_like(state), []
@@ -107,6 +130,7 @@ def ascend(
             bar.update()
             values.append(value)
             if np.isfinite(value):
+                gradient = gradient.clip(-1e4, 1e4)  # one wild draw must not silence Adam for long
                 first += 0.2 * (gradient - first)
                 second += 0.05 * (gradient**2 - second)
                 direction = first / (1 - 0.8**step) / (np.sqrt(second / (1 - 0.95**step)) + 0.1)
@@ -116,8 +140,11 @@ def ascend(
                 state[1:] -= 0.1
             average += state / length
         drift = np.sqrt(np.mean(((average - previous)[0] / spread)[watched] ** 2))
-        gain, objective = np.mean(values) - objective, np.mean(values)
-        if gain < 0.5 + 2e-3 * len(at.x) and np.isfinite(objective) and drift < max(0.08 * length * rate, 0.25):
-            converged, rate = rate < 0.2, rate / 3
+        gain, best = np.mean(values) - best, max(best, np.mean(values))
+        stalls = stalls + 1 if gain < tolerance and np.isfinite(values).all() else 0
+        if stalls >= PATIENCE or (stalls and drift < max(0.08 * length * rate, 0.25)):
+            converged, rate, stalls = rate < 0.2, rate / 3, 0
+        elif variational and likelihood is None and rate == 1 and step >= 4 * length and gain > max(5 * tolerance, 50):
+            at = at._replace(x=at.x + _leap(target, mean, metric.stretched(spread), rng, bar) - mean)
     guide = metric.stretched(np.exp(average[-1] * variational))
     return Optimum(at.x + metric.push(average[0]), guide, converged, at.steps + step)

@@ -60,7 +60,8 @@ def prepare(
     unit
         The unit of model time. By default it is the mean gap between events.
     half_lives
-        By name. ``short``, ``medium``, ``long`` and ``lasting`` always exist, and each name gives features such as ``volume_short``.
+        By name. ``short``, ``medium``, ``long`` and ``lasting`` always exist, and each name gives features such as
+        ``volume_short``.
     cuts
         The cut points of piecewise hazards.
     """

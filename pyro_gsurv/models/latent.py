@@ -156,5 +156,10 @@ class LatentModel:
             parts["weekly"] = self.sample(data, "weekly", axes | {"weekday": WEEKDAYS})
         if line.daily:
             parts["daily"] = self.sample(data, "daily", axes | {"harmonic": HARMONICS}) @ _WAVES
+        for name in [name for name in parts if name != "trend"]:
+            # A clock's cycles are departures from the base's. When nobody is about, as on Sundays, nothing informs a
+            # clock's own factor, and a high draw there would make a replicate explode.
+            base, clocks = parts[name][..., :1, :], parts[name][..., 1:, :]
+            parts[name] = torch.cat([base, base + clocks], -2)
         rows = {name: (part - part.mean(-1, keepdim=True)).unbind(-2) for name, part in parts.items()}
         return {term: Calendar(**{name: row[i] for name, row in rows.items()}) for i, term in enumerate(terms)}

@@ -30,8 +30,8 @@ PAIR_FEATURES = (
     *("pace_medium", "message_size", "self_loop"),
 )
 NODE_FEATURES = (
-    *("source_out_short", "relative_source_out_medium", "relative_source_out_long"),
-    *("relative_source_in_short", "relative_source_in_medium", "message_size"),
+    *("source_out_short", "relative_source_out_medium", "relative_source_out_long", "relative_source_out_lasting"),
+    *("relative_source_in_short", "relative_source_in_medium", "relative_source_in_long", "message_size"),
 )
 PARTNERS = (
     *("recent_medium", "recent_long", "recent_lasting", "known", "present_short"),

@@ -85,8 +85,8 @@ RECEPTIVITY = {
 CALENDAR = {
     "trend_scale": _log_normal(0.3, 0.5, "how much each term's log rate moves from one period to the next"),
     "trend": _normal(1, "times its scale, the steps of a random walk"),
-    "weekly": _normal(0.5, "each term's log factor by weekday"),
-    "daily": _normal(0.4, "harmonics of each term's log factor by hour"),
+    "weekly": _normal(0.5, "log factors by weekday: the base's, and each clock's departure from it"),
+    "daily": _normal(0.4, "harmonics of the log factors by hour, likewise"),
 }
 COEFFICIENTS = Recipe(
     "intercepts Normal(log(0.4 / (pieces × piece's width)), 1); features Normal(0, 0.7 / sqrt(features)); covariates "

@@ -13,7 +13,7 @@ from pyro_gsurv.history.replay import Request
 from pyro_gsurv.history.views import View
 from pyro_gsurv.process.table import Table
 from pyro_gsurv.terms.base import LatentRate
-from pyro_gsurv.terms.broadcast import Broadcast, log_expm1
+from pyro_gsurv.terms.broadcast import SATURATED, Broadcast, log_expm1
 from pyro_gsurv.terms.clocks import ClockTerm
 from pyro_gsurv.terms.dyads import Dyads
 
@@ -86,6 +86,7 @@ class Intensity:
         gives a density that tends to the continuous one.
         """
         rate, tick = self.rate(view, broadcasts=False), self.context.timeline.tick
+        rate = rate.clamp(max=SATURATED / tick) if tick else rate
         if self.broadcast is not None:
             return torch.logaddexp(*self.broadcast.log_messages(view, rate))
         return log_expm1(rate * tick) - np.log(tick) if tick else rate.log()

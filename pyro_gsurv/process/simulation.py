@@ -62,7 +62,6 @@ def _plan(intensity: Intensity, history: History, exposures: list[Exposure]) -> 
     replaced = intensity.base.replaced_by
     terms = [(request.clocks.index(t.clock), t.role, n, t is broadcast) for t, n in zip(clocks, pieces, strict=True)]
     return loop.Plan(
-        start=float(context.start),
         end=float(context.end),
         tick=float(context.timeline.tick),
         directed=bool(context.risk.directed),

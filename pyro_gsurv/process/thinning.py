@@ -36,7 +36,6 @@ NOW, STAMP = range(2)  # Run.times
 class Plan(NamedTuple):
     """One value of the parameters, as arrays with one row per clock term."""
 
-    start: float
     end: float
     tick: float
     directed: bool

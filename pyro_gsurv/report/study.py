@@ -14,8 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv import fitting
-from pyro_gsurv.analysis.posterior import require_level
-from pyro_gsurv.checks import Check, burstiness
+from pyro_gsurv.checks import Check, burstiness, require_level
 from pyro_gsurv.evaluation import Evaluation, evaluate
 from pyro_gsurv.events import TemporalNetwork
 from pyro_gsurv.result import Fit

@@ -17,6 +17,9 @@ from pyro_gsurv.terms.hazards import Piecewise
 from pyro_gsurv.terms.part import as_tensor
 
 MAX_SIZE = 500.0
+SATURATED = 1e6
+"""The most firings per tick that an event is credited with. Beyond, the credit and the integral would cancel to
+rounding noise, which an optimiser can mistake for a gain."""
 
 
 def log_expm1(x: torch.Tensor) -> torch.Tensor:
@@ -86,7 +89,7 @@ class Broadcast(ClockTerm):
             alone = single.new_zeros(len(first)).index_add(0, message, log_single)
             extra = torch.log1p(draws.index_select(1, many) / chance[many])
             lone_part = ((per_size @ draws) / chance).log()
-            firing = alone + log_expm1(hazard.index_select(0, first) * tick)
+            firing = alone + log_expm1((hazard.index_select(0, first) * tick).clamp(max=SATURATED))
         else:
             alone = single.index_select(0, first).log().index_fill(0, groups, -torch.inf)
             extra, lone_part = draws.index_select(1, many).log(), (per_size @ draws).log()

@@ -25,10 +25,17 @@ class Calendar(Part):
     def __init__(self, trend: Any = None, weekly: Any = None, daily: Any = None) -> None:
         self.trend, self.weekly, self.daily = (None if x is None else as_tensor(x) for x in (trend, weekly, daily))
         self._traced: dict[Any, Any] = {}
+        self._fixed: tuple[Any, ...] = (None,)
 
     def factors(self, context: Context, device: torch.device | str = "cpu") -> torch.Tensor:
         """The factor in every cell of the timeline."""
-        return self.reuse("factors", context, lambda: self._factors(context, device))
+        parts = [part for part in (self.trend, self.weekly, self.daily) if part is not None]
+        if any(part.requires_grad for part in parts):
+            return self.reuse("factors", context, lambda: self._factors(context, device))
+        key = context.timeline, str(device), [(id(part), part._version) for part in parts]
+        if self._fixed[0] != key:  # fixed draws are asked for every block of scores
+            self._fixed = key, self._factors(context, device), parts
+        return self._fixed[1]
 
     def reuse(self, name: str, context: Context, compute: Callable[[], T]) -> T:
         """Compute once while a gradient is being traced through this run of a program, in which many terms ask."""
