@@ -5,6 +5,7 @@ python benchmarks/realism.py [paper] [logs] [level] [grid] [nuts] [held_out]    
 
 import sys
 import warnings
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -14,6 +15,7 @@ from logs import LOGS, top_nodes
 
 import pyro_gsurv as gs
 
+PICTURE = Path(__file__).parents[1] / "docs" / "burstiness.png"  # the README shows it
 FOUR = ("collegemsg", "enron", "eu-core", "workplace")
 
 
@@ -44,6 +46,8 @@ def logs():
         for model in (gs.MultiClock(), gs.EdgePoisson()):
             fit = gs.fit(model, network, progress=False)
             check = fit.check("all")
+            if (name, fit.name) == ("workplace", "MultiClock"):
+                fit.check("burstiness").plot().savefig(PICTURE, dpi=110)
             inside = check.table["observed"].between(check.table["low"], check.table["high"])
             rows[name, fit.name] = _row(check) | {"inside": inside.sum(), "of": len(inside)}
             print(name, fit.name, {key: round(float(x), 3) for key, x in rows[name, fit.name].items()}, flush=True)

@@ -26,7 +26,7 @@ class Optimum(NamedTuple):
 
 
 def _descend(target: Target, objective: Objective, at: Optimum, iterations: int, slack: float, bar: Any) -> Optimum:
-    """Converged means that ten iterations gained little, with no coefficient far from its optimum."""
+    """Converged means that the last iterations gained little: ten, or forty if some coefficient still looks steep."""
     values: list[float] = []
     tolerance = slack * (0.02 + 5e-4 * target.local.sum())
     latest = {"steepest": np.inf, "worst": -np.inf, "best": -np.inf}
@@ -42,7 +42,8 @@ def _descend(target: Target, objective: Objective, at: Optimum, iterations: int,
         return -value if np.isfinite(value) else latest["worst"] + abs(latest["worst"]) + 1e3, -gradient
 
     def is_level() -> bool:
-        return len(values) > 10 and values[-11] - values[-1] < tolerance and latest["steepest"] < 0.4 * slack
+        window = 10 if latest["steepest"] < 0.4 * slack else 40  # a rough metric can overstate a slope for ever
+        return len(values) > window and values[-1 - window] - values[-1] < tolerance
 
     def record(intermediate_result: Any) -> None:
         values.append(intermediate_result.fun)
