@@ -41,7 +41,7 @@ def algorithm_one(fit, events):
     return events / (time.perf_counter() - began)
 
 
-def tick_hawkes(dimensions=500, events=10_000):
+def tick_hawkes(dimensions=500, events=2000):
     """Events per second of tick's exponential Hawkes simulator."""
     from tick.hawkes import SimuHawkesExpKernels
 

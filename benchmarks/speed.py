@@ -25,6 +25,8 @@ import pyro_gsurv as gs
 from pyro_gsurv.inference.target import Target
 from pyro_gsurv.resources import one_torch_thread
 
+PATIENCE = 30
+
 
 def show(label, value, unit):
     print(
@@ -99,11 +101,18 @@ def small():
         timed(
             f"Top 50: {type(model).__name__} by MAP", lambda model=model: gs.fit(model, network, "map", progress=False)
         )
+
+
+def peers():
     if importlib.util.find_spec("tick"):
         show("baseline: tick, Hawkes in 500 dimensions", baselines.tick_hawkes(), "events/s")
     if importlib.util.find_spec("remflow"):
-        part = network.head(300)
-        show("baseline: remflow, first 300 events of the top 50", baselines.remflow_fit(part), "s")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.alarm(PATIENCE)
+        try:
+            show("baseline: remflow, top 50", baselines.remflow_fit(LOGS["top-50"]()), "s")
+        except KeyboardInterrupt:
+            show("baseline: remflow, top 50: not done after", PATIENCE, "s")
 
 
 def mathoverflow():
@@ -116,16 +125,19 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--large", action="store_true")
     parser.add_argument("--plot", help="where to save cost against events and nodes")
-    parser.add_argument("--only", nargs="+", help="some of: small markov multiclock estimators mathoverflow scaling")
+    parser.add_argument(
+        "--only", nargs="+", help="some of: small markov multiclock estimators peers mathoverflow scaling"
+    )
     args = parser.parse_args()
     groups = {
         "small": (small,),
         "markov": (collegemsg, gs.MarkovPWC()),
         "multiclock": (collegemsg, gs.MultiClock()),
         "estimators": (estimators,),
+        "peers": (peers,),
         "mathoverflow": (mathoverflow,),
     }
-    for name in args.only or [*list(groups)[: 4 + args.large], "scaling"]:
+    for name in args.only or [*list(groups)[: 5 + args.large], "scaling"]:
         if name == "scaling":
             scaling.run(args.large, args.plot)
         else:
