@@ -55,7 +55,7 @@ def parallel(
 
     Without it, all cores are used. `group` jobs travel together, which saves sending `function` for each.
     """
-    backend, n_jobs = joblib.parallel.get_active_backend(prefer=prefer)
+    backend, n_jobs = joblib.parallel.get_active_backend()  # asked for threads, it would answer with one job
     groups = [jobs[first : first + group] for first in range(0, len(jobs), group)]
     workers = 1 if len(groups) == 1 else n_jobs or -1
     run = joblib.Parallel(

@@ -1,5 +1,7 @@
 """A seed gives the same result on any number of workers, of any kind."""
 
+import threading
+
 import joblib
 import logs
 import numpy as np
@@ -7,6 +9,7 @@ import pandas as pd
 import pytest
 
 import pyro_gsurv as gs
+from pyro_gsurv.resources import parallel
 
 
 def results():
@@ -33,6 +36,12 @@ def assert_same(ours, theirs):
 def test_threads(serial):
     with joblib.parallel_config(backend="threading", n_jobs=3):
         assert_same(results(), serial)
+
+
+@pytest.mark.skipif(joblib.cpu_count() < 2, reason="needs two cores")
+def test_by_default_jobs_run_side_by_side():
+    meeting = threading.Barrier(2, timeout=10)  # breaks unless both jobs are under way at once
+    assert sorted(parallel(lambda job: meeting.wait(), [0, 1], "", False)) == [0, 1]
 
 
 def test_a_dask_cluster(serial):
