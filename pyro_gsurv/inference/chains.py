@@ -15,7 +15,7 @@ from pyro_gsurv.inference.program import ONE_AT_A_TIME, Program, seeded
 from pyro_gsurv.inference.target import Target
 from pyro_gsurv.models.data import Data
 
-WARMUP = 40
+WARMUP = (40, 150)  # the fewest and the most iterations
 DIVERGENCE = 1000
 MAX_LEAPS = 12
 TRAJECTORY = 2.2  # in posterior standard deviations
@@ -36,13 +36,16 @@ def refine(target: Target, guide: Optimum, draws: int, rng: np.random.Generator,
     """Hamiltonian Monte Carlo at a bounded cost. It restores the dependence that the guide leaves out.
 
     The step, and each coordinate's mass, adapt throughout but ever more slowly: an embedding dimension that wakes up
-    late makes its coordinates stiff, and a chain that was tuned before that would stand still.
+    late makes its coordinates stiff, and a chain that was tuned before that would stand still. The guide's scales are
+    too small, and the more nodes share one the longer it takes to recover, so the warm-up grows with the coordinates.
     """
     free = guide.metric.scale > 0
     white = rng.standard_normal(len(free)) * free
     value, gradient = _white_gradient(target, guide, white)
     step, mass, kept, errors = 0.12, np.ones(len(free)), [], []
-    for iteration in range(WARMUP + draws):
+    warmup = int(np.clip(3 * math.sqrt(free.sum()), *WARMUP))
+    bar.reset(warmup + draws)
+    for iteration in range(warmup + draws):
         momentum = rng.standard_normal(len(free)) * free
         energy, size = momentum @ momentum / 2 - value, step * rng.uniform(0.5, 1.3) / np.sqrt(mass)
         new, new_value, new_gradient = white, value, gradient
@@ -59,7 +62,7 @@ def refine(target: Target, guide: Optimum, draws: int, rng: np.random.Generator,
         step *= math.exp((math.exp(-max(error, 0.0)) - 0.75) / math.sqrt(iteration + 4))
         # The mean square of a gradient is the mean curvature.
         mass += (np.clip(gradient**2, 0.05, 100 * mass) - mass) * 1.5 / (iteration + 30)
-        if iteration >= WARMUP:
+        if iteration >= warmup:
             kept.append(white)
             errors.append(error)
         bar.update()

@@ -14,7 +14,7 @@ import torch
 from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 from threadpoolctl import threadpool_limits
 
-from pyro_gsurv.inference.chains import WARMUP, Chain, nuts_chain, refine
+from pyro_gsurv.inference.chains import Chain, nuts_chain, refine
 from pyro_gsurv.inference.estimators import Contrastive, Sampled
 from pyro_gsurv.inference.metric import estimate_metric
 from pyro_gsurv.inference.optimise import Optimum, ascend, find_mode
@@ -26,7 +26,7 @@ from pyro_gsurv.resources import one_torch_thread, parallel, progress_bar, requi
 EXACT_PAIRS = {True: 8_000_000, False: 150_000}
 """The most pairs of nodes whose base rates are summed exactly at every step, by whether that sum is compiled."""
 
-CHEAP = 60_000
+CHEAP = 100_000
 """SVI is refined by HMC up to this cost of a gradient, counted in events times terms."""
 
 
@@ -151,7 +151,6 @@ def infer(program: Program, data: Data, settings: Settings) -> tuple[dict[str, n
                 problems = _chain_problems(mixing, len(x))
             elif refined:
                 bar.set_description("HMC", refresh=False)
-                bar.reset(WARMUP + settings.draws)
                 chain = refine(target, at, settings.draws, rng, bar)
                 x, mixing = chain.draws, _mixing([chain], watched & ~target.held)
                 stuck = chain.acceptance < 0.3 or chain.diverged.mean() > 0.1
