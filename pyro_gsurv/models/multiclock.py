@@ -19,6 +19,9 @@ from pyro_gsurv.terms.clocks import PairClock, PartnerRule, ReceiverClock, Sende
 from pyro_gsurv.terms.hazards import PiecewiseConstant
 
 CLOCKS = ("pair", "sender", "receiver", "broadcast")
+LONE = 0.01
+"""A broadcast size that reaches one partner. Without it, the single events that this clock explains best would count as
+small broadcasts, and replicates would have too many of those."""
 SHAPES = ["early against late", "ends against middle"]
 
 # A node's slow features are relative to the network's traffic. Absolute ones take growth for feedback, and run away.
@@ -91,8 +94,9 @@ class MultiClock(LatentModel):
                 rules = self._rules(data, name, list(hazards), PARTNERS)
                 terms.append(Clock(**hazards, features=features, partners=rules, calendar=calendar[name]))
         if "broadcast" in clocks:
-            features = self._node_features(data, 0, "last_size", "sent", "silent")
-            sizes = [2 * 3**k for k in range(1 + round(math.log(min(context.largest_message, MAX_SIZE / 2), 3)))]
+            features = self._node_features(data, 0, "sent", "silent")
+            steps = round(math.log(min(context.largest_message, MAX_SIZE / 2), 3))
+            sizes = [LONE, *(2 * 3**k for k in range(1 + steps))]
             (hazard,) = self._hazards(data, "broadcast", ["broadcast"], features).values()
             weights = self.sample(data, "broadcast_sizes", {"size": sizes})
             # One audience for all draws lets `probability` sum over recipients once, instead of once per draw.
