@@ -74,6 +74,11 @@ def test_an_estimated_fit_lands_near_the_exact_one(exact, estimator):
         np.testing.assert_array_less(np.abs(fit.draws[name][0] - draws.mean(0)), draws.std(0))
 
 
+def test_an_estimator_that_misses_the_early_hazard_is_not_called_converged():
+    with pytest.warns(gs.ConvergenceWarning, match="its estimator missed hazard"):
+        logs.fit(gs.MarkovPWC(dimensions=0), gs.datasets.load("example"), estimator=gs.Contrastive(1), max_steps=200)
+
+
 def test_chains_refuse_an_estimated_likelihood(exact):
     with pytest.raises(ValueError, match="need the exact likelihood"):
         logs.fit(logs.replies, exact.network, "nuts", estimator=gs.Sampled())

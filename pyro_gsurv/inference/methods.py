@@ -138,6 +138,7 @@ def infer(program: Program, data: Data, settings: Settings) -> tuple[dict[str, n
                 raise ValueError(_explain(target))
             at = _optimise(target, estimator, settings, rng, bar)
             problems = [] if at.converged else [f"it was still improving after {at.steps} steps; raise max_steps="]
+            problems += _overrated(target, at.x) if isinstance(estimator, Contrastive) else []
             cost = len(target.table.events) * target.n_terms + _pairs(target) * (0.1 if target.base_is_compiled else 3)
             refined = method == "svi" and (
                 cost <= CHEAP and not estimator if settings.refine is None else settings.refine
@@ -172,6 +173,16 @@ def infer(program: Program, data: Data, settings: Settings) -> tuple[dict[str, n
         problems=tuple(problems),
         **mixing,
     )
+
+
+@torch.no_grad()
+def _overrated(target: Target, x: np.ndarray) -> list[str]:
+    """At a true optimum the terms together expect about as many events as there are. An estimator can miss that."""
+    clocks, observed = target.run(torch.from_numpy(x))[1].clocks, len(target.table.events)
+    expected = sum(term.integral(view).item() for term in clocks for view in target.table.batches)
+    if expected <= 1.5 * observed + 10:
+        return []
+    return [f"its estimator missed hazard: it expects {expected:.3g} events, not {observed:,}; use estimator='auto'"]
 
 
 def _chain_problems(mixing: dict[str, Any], draws: int) -> list[str]:
