@@ -10,8 +10,10 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import torch
 from calibration import draw_network, fixed_context
 from logs import LOGS, top_nodes
+from pyro.ops.stats import split_gelman_rubin
 
 import pyro_gsurv as gs
 
@@ -63,7 +65,7 @@ def _p_values(seed):
         return [one.check(n=39, seed=seed + 1, network=network).table["p"].item() for one in (truth, fit)]
 
 
-def level(networks=60):
+def level(networks=200):
     """How often the burstiness check rejects a true model at 5%, on networks from MarkovPWC's prior."""
     p = pd.DataFrame(joblib.Parallel(-1)(map(joblib.delayed(_p_values), range(networks))))
     rejected = (p <= 0.05).set_axis(["true parameters", "fitted (guide alone)"], axis=1)
@@ -89,7 +91,13 @@ def nuts():
     queries = network.to_frame().sample(200, random_state=rng)
     queries = pd.concat([queries, queries.assign(target=rng.choice(network.nodes, 200))]).query("source != target")
     for label, options in (("nuts", {"method": "nuts"}), ("svi", {}), ("guide alone", {"refine": False})):
-        fit = gs.fit(gs.MarkovPWC(), network, progress=False, **options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", gs.ConvergenceWarning)  # printed below
+            fit = gs.fit(gs.MarkovPWC(), network, progress=False, **options)
+        if label == "nuts":
+            r_hat = fit.summary()["r_hat"]
+            r_hat["log-likelihood"] = split_gelman_rubin(torch.from_numpy(fit.log_likelihood()).view(4, -1)).item()
+            print("largest R-hat:", r_hat.groupby(lambda name: name.split("[")[0]).max().round(3).to_dict())
         print(label, len(network), "events;", fit.diagnostics.describe(), flush=True)
         # The central 68.27% interval of a log score spans two standard deviations.
         scores = fit.score(queries, level=0.6827, kind="intensity")

@@ -10,9 +10,13 @@ import argparse
 import importlib.util
 import os
 import signal
+import subprocess
+import sys
+import tempfile
 import threading
 import time
 import warnings
+from pathlib import Path
 
 import baselines
 import joblib
@@ -115,6 +119,17 @@ def peers():
             show("baseline: remflow, top 50: not done after", PATIENCE, "s")
 
 
+def demo():
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+        for state in ("cold", "compiled"):
+            command = [Path(sys.executable).with_name("gsurv"), "demo", "--quiet", "--out", Path(folder, state)]
+            timed(
+                f"gsurv demo, {state}",
+                lambda c=command: subprocess.run(c, env=environment, check=True, stdout=subprocess.DEVNULL),
+            )
+
+
 def mathoverflow():
     warm_up()
     network = timed("MathOverflow: reading", LOGS["mathoverflow"])
@@ -126,7 +141,7 @@ if __name__ == "__main__":
     parser.add_argument("--large", action="store_true")
     parser.add_argument("--plot", help="where to save cost against events and nodes")
     parser.add_argument(
-        "--only", nargs="+", help="some of: small markov multiclock estimators peers mathoverflow scaling"
+        "--only", nargs="+", help="some of: small markov multiclock estimators peers demo mathoverflow scaling"
     )
     args = parser.parse_args()
     groups = {
@@ -135,9 +150,10 @@ if __name__ == "__main__":
         "multiclock": (collegemsg, gs.MultiClock()),
         "estimators": (estimators,),
         "peers": (peers,),
+        "demo": (demo,),
         "mathoverflow": (mathoverflow,),
     }
-    for name in args.only or [*list(groups)[: 5 + args.large], "scaling"]:
+    for name in args.only or [*list(groups)[: 6 + args.large], "scaling"]:
         if name == "scaling":
             scaling.run(args.large, args.plot)
         else:
