@@ -14,7 +14,7 @@ from scipy import stats
 import pyro_gsurv as gs
 from pyro_gsurv.inference.target import Target
 from pyro_gsurv.process import table
-from pyro_gsurv.terms import base
+from pyro_gsurv.terms import base, dyads
 
 
 def estimates(case, estimator, passes, n=None):
@@ -84,15 +84,18 @@ def test_chains_refuse_an_estimated_likelihood(exact):
         logs.fit(logs.replies, exact.network, "nuts", estimator=gs.Sampled())
 
 
-def test_a_gradient_in_batches_and_recomputed_blocks_is_the_whole_gradient(monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"activation": torch.exp}], ids=["compiled", "torch"])
+def test_a_gradient_in_batches_blocks_and_tiles_is_the_whole_gradient(options, monkeypatch):
     def gradient():
-        target = Target(gs.MultiClock(dimensions=2, activation=torch.exp), gs.prepare(logs.network()))
+        target = Target(gs.MultiClock(dimensions=2, **options), gs.prepare(logs.network()))
         value, slope = target.gradient(np.linspace(-2, 0, len(target.start)))
         return len(target.table.batches), np.append(slope, value)
 
     whole = gradient()[1]
     monkeypatch.setattr(table, "BATCH_EVENTS", 30)
     monkeypatch.setattr(base, "BLOCK", 4)
+    monkeypatch.setattr(base, "TILE", 4)
+    monkeypatch.setattr(dyads, "TILE", 4)
     batches, parts = gradient()
     assert batches > 2 and np.isfinite(whole).all()
     np.testing.assert_allclose(parts, whole, rtol=1e-9, atol=1e-9)

@@ -106,5 +106,6 @@ class Table:
     @cached_property
     def batches(self) -> list[View]:
         """Views that share out the messages and spells evenly over time, so that each is a fair sample."""
-        n = -(-len(self.events) // BATCH_EVENTS) | 1  # odd, so as not to fall in step with alternating clocks
+        size = BATCH_EVENTS * max(1, len(self.history.context.risk) // 20_000)  # each batch's gradient spans all nodes
+        n = -(-len(self.events) // size) | 1  # odd, so as not to fall in step with alternating clocks
         return [self.whole] if n == 1 else [self.sample(n, offset) for offset in range(n)]

@@ -16,7 +16,7 @@ from pyro_gsurv.history.replay import dyad_covariates
 from pyro_gsurv.history.views import View
 from pyro_gsurv.terms import fused
 from pyro_gsurv.terms.calendar import Calendar, Exposure
-from pyro_gsurv.terms.dyads import BLOCK, Dyads, all_dyads
+from pyro_gsurv.terms.dyads import BLOCK, TILE, Dyads, all_dyads
 from pyro_gsurv.terms.part import Part, as_tensor
 
 
@@ -117,10 +117,13 @@ class LatentRate(Part):
         """The intensity at each query."""
 
         def distinct() -> tuple[np.ndarray, np.ndarray, torch.Tensor, torch.Tensor | None]:
-            keys, position = np.unique(view.source * len(view.context.risk) + view.target, return_inverse=True)
+            # In order of the target's tile first, so that the targets in use stay in the processor's cache.
+            shape = (len(view.context.risk) // TILE + 1, len(view.context.risk), TILE)
+            keys = np.ravel_multi_index((view.target // TILE, view.source, view.target % TILE), shape)
+            keys, position = np.unique(keys, return_inverse=True)
             on = view.at_risk if self.replaced_by is None else view.at_risk & (view.spell_ids(self.replaced_by) < 0)
-            u, v = np.divmod(keys, len(view.context.risk))
-            return u, v, view.tensor(position), None if on.all() else view.tensor(on)
+            tile, u, rest = np.unravel_index(keys, shape)
+            return u.copy(), tile * TILE + rest, view.tensor(position), None if on.all() else view.tensor(on)
 
         u, v, position, on = view.memo(("dyads", self.replaced_by), distinct)
         rate = self.rates(view.context, u, v).to(view.device).index_select(0, position)

@@ -10,6 +10,7 @@ import numpy as np
 from pyro_gsurv.history.context import Context
 
 BLOCK = 1 << 19
+TILE = 2048
 
 
 class Dyads(NamedTuple):
@@ -42,6 +43,15 @@ class Dyads(NamedTuple):
 
 def _runs(*columns: np.ndarray | int) -> np.ndarray:
     return np.column_stack(np.broadcast_arrays(*columns)).astype(np.int64)
+
+
+def _tiled(runs: np.ndarray) -> np.ndarray:
+    """The same dyads, one stretch of partners after another, so that each stretch stays in the processor's cache."""
+    tiles = [
+        _runs(runs[:, 0], runs[:, 1].clip(first), runs[:, 2].clip(max=first + TILE))
+        for first in range(0, runs[:, 2].max(initial=1), TILE)
+    ]
+    return np.concatenate([tile[tile[:, 1] < tile[:, 2]] for tile in tiles])
 
 
 def all_dyads(context: Context) -> Dyads:
@@ -85,5 +95,6 @@ def sample_dyads(context: Context, width: int, activity: np.ndarray, rng: np.ran
         )
         # The order is random, so every pair of these nodes is equally likely to fall in the band.
         weight = len(rest) * (len(rest) - 1) / 2 / max((sampled[:, 2] - sampled[:, 1]).sum(), 1)
+    exact = _tiled(exact)
     weights = np.r_[np.ones(len(exact)), np.full(len(sampled), weight)]
     return Dyads(order, np.r_[exact, sampled], weights, risk.directed and not risk.bipartite)

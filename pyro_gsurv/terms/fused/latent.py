@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.autograd.function import once_differentiable
 
-from pyro_gsurv.compiled import vectorised
+from pyro_gsurv.compiled import kernel, vectorised
 from pyro_gsurv.terms.fused.common import Sum, array_of, exp, small_log1p
 
 TINY_SQUARE = 1e-24
@@ -25,13 +25,14 @@ def _distances(position: np.ndarray, u: np.ndarray, v: np.ndarray, out: np.ndarr
         out[i] = math.sqrt(square)
 
 
-@vectorised
+@kernel  # the rows may overlap, and trying to vectorise that is ten times slower
 def _distance_gradient(position: np.ndarray, u: np.ndarray, v: np.ndarray, pull: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(u)):
+        source, target, force = np.uint64(u[i]), np.uint64(v[i]), pull[i]
         for d in range(position.shape[1]):
-            step = pull[i] * (position[u[i], d] - position[v[i], d])
-            out[u[i], d] += step
-            out[v[i], d] -= step
+            step = force * (position[source, d] - position[target, d])
+            out[source, d] += step
+            out[target, d] -= step
 
 
 class Distances(torch.autograd.Function):
