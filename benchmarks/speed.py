@@ -34,7 +34,7 @@ PATIENCE = 30
 
 def show(label, value, unit):
     print(
-        f"{label:<62}{value:>12,.{0 if value >= 1000 else 3}f} {unit:<9}peak {scaling.peak_memory() / 1e9:.2f} GB",
+        f"{label:<62}{value:>12,.{0 if value >= 1000 else 3}f} {unit:<8} peak {scaling.peak_memory() / 1e9:.2f} GB",
         flush=True,
     )
 
@@ -74,6 +74,7 @@ def collegemsg(model):
     timed(f"{name}: the last 9,000 events, with probabilities", lambda: fit.score(frame.tail(9000)))
     if isinstance(model, gs.MarkovPWC):
         show("baseline: Algorithm 1 in NumPy, first 100 events", baselines.algorithm_one(fit, 100), "events/s")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     for label, work in (("fit", lambda: gs.fit(model, network, progress=False)), ("check", lambda: fit.check(n=1000))):
         threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
         began = time.perf_counter()

@@ -26,7 +26,7 @@ class Optimum(NamedTuple):
 
 
 def _descend(target: Target, objective: Objective, at: Optimum, iterations: int, slack: float, bar: Any) -> Optimum:
-    """Converged means that the last iterations gained little: ten, or forty if some coefficient still looks steep."""
+    """Converged means that the last iterations gained little: ten, or twenty if some coefficient still looks steep."""
     values: list[float] = []
     tolerance = slack * (0.02 + 5e-4 * target.local.sum())
     latest = {"steepest": np.inf, "worst": -np.inf, "best": -np.inf}
@@ -42,7 +42,7 @@ def _descend(target: Target, objective: Objective, at: Optimum, iterations: int,
         return -value if np.isfinite(value) else latest["worst"] + abs(latest["worst"]) + 1e3, -gradient
 
     def is_level() -> bool:
-        window = 10 if latest["steepest"] < 0.4 * slack else 40  # a rough metric can overstate a slope for ever
+        window = 10 if latest["steepest"] < 0.4 * slack else 20  # a rough metric can overstate a slope for ever
         return len(values) > window and values[-1 - window] - values[-1] < tolerance
 
     def record(intermediate_result: Any) -> None:

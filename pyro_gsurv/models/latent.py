@@ -27,8 +27,10 @@ WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 
 def piece_labels(context: Context) -> list[str]:
     """Names of the pieces between the context's cuts, in the log's own terms."""
-    cuts = [context.timeline.describe(cut) for cut in context.cuts]
-    return [f"{j + 1}: {words}" for j, words in enumerate([*(f"to {cut}" for cut in cuts), "later"])]
+    if "pieces" not in context.cache:
+        ends = [*(f"to {context.timeline.describe(cut)}" for cut in context.cuts), "later"]
+        context.cache["pieces"] = [f"{j + 1}: {words}" for j, words in enumerate(ends)]
+    return context.cache["pieces"]
 
 
 def _sample(name: str, prior: Any, **infer: Any) -> torch.Tensor:
