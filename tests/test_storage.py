@@ -54,8 +54,9 @@ def test_a_new_process_gives_identical_results(tmp_path):
 
 @pytest.mark.parametrize("kind", ["directed", "undirected", "bipartite"])
 def test_everything_about_the_log_and_the_model_is_restored(tmp_path, kind):
-    frame = logs.conversations().replace({f"n{i}": i for i in range(6)} if kind == "undirected" else {"n0": "007"})
-    frame = frame.assign(time=(frame["time"] * 60).astype(int) + 28_500_000).infer_objects()
+    labels = {f"n{i}": i for i in range(6)} if kind == "undirected" else {"n0": "007"}
+    frame = logs.conversations().map(lambda cell: labels.get(cell, cell))
+    frame = frame.assign(time=(frame["time"] * 60).astype(int) + 28_500_000)
     nodes, sides = sorted({*frame["source"]}), {"side": "source"} if kind == "bipartite" else {}
     network = gs.TemporalNetwork.from_frame(
         frame,

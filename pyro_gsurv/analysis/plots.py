@@ -175,7 +175,7 @@ def _ratio_ticks(low: float, high: float) -> list[float]:
 
 def mostly_noise(table: pd.DataFrame) -> bool:
     """Whether a typical node's position is more uncertain than the nodes are spread out. MAP cannot tell."""
-    return bool(table["sd"].median() ** 2 > table.filter(regex=r"^z\d+$").var(ddof=0).sum())
+    return bool(table["sd"].fillna(0).median() ** 2 > table.filter(regex=r"^z\d+$").var(ddof=0).sum())
 
 
 def embedding_map(table: pd.DataFrame, activity: np.ndarray, groups: pd.Series | None, labels: int) -> Figure:
