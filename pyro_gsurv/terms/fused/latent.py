@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.autograd.function import once_differentiable
 
-from pyro_gsurv.compiled import kernel, vectorised
+from pyro_gsurv.compiled import inlined, kernel, vectorised
 from pyro_gsurv.terms.fused.common import Sum, array_of, exp, small_log1p
 
 TINY_SQUARE = 1e-24
@@ -52,7 +52,7 @@ class Distances(torch.autograd.Function):
         return torch.from_numpy(out), None, None
 
 
-@vectorised
+@inlined  # compiled on its own, it rounds differently before and after it has been cached
 def _add_softplus(
     scale: float, factor: np.ndarray, near: np.ndarray, weight: float, d_log: np.ndarray, pull: np.ndarray
 ) -> tuple[float, float]:
