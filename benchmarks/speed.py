@@ -154,7 +154,7 @@ if __name__ == "__main__":
         "demo": (demo,),
         "mathoverflow": (mathoverflow,),
     }
-    for name in args.only or [*list(groups)[: 6 + args.large], "scaling"]:
+    for name in args.only or [name for name in (*groups, "scaling") if args.large or name != "mathoverflow"]:
         if name == "scaling":
             scaling.run(args.large, args.plot)
         else:
