@@ -138,13 +138,3 @@ def test_a_failed_save_leaves_the_old_file_whole(saved, monkeypatch):
         logs.fit(logs.poisson, logs.network(), "prior", draws=2).save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
-
-
-@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
-def test_a_fit_of_each_format_version_opens_whole(version):
-    stem = Path(__file__).parent / "saved" / f"format-{version}"
-    fit, expected = gs.load(stem.with_suffix(".gsurv"), progress=False), pd.read_csv(stem.with_suffix(".csv"))
-    columns = expected.columns[3:]
-    np.testing.assert_allclose(fit.score(expected)[columns], expected[columns], rtol=1e-7)
-    assert "broadcast" in fit.shares().index and "same(team)" in set(fit.hazard_ratios()["feature"])
-    assert len(fit.simulate(seed=0)[0]) > 0

@@ -1,0 +1,91 @@
+"""The saved fits in `saved/`, and the numbers that they gave when they were saved.
+
+`python tests/saved_fits.py VERSION` writes them. Never run it again for a released format version.
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import logs
+import numpy as np
+import pandas as pd
+import pyro.distributions as dist
+
+import pyro_gsurv as gs
+
+FOLDER = Path(__file__).with_name("saved")
+KINDS = {"directed": {}, "undirected": {"directed": False}, "bipartite": {"bipartite": True}}
+MODELS = {"poisson": gs.EdgePoisson, "markov": gs.MarkovPWC, "multiclock": gs.MultiClock}
+GUIDE = {"method": "svi", "refine": False, "draws": 4}
+ALL_CLOCKS = ("pair", "sender", "receiver", "broadcast")
+PEOPLE = pd.DataFrame(
+    {"node": [f"n{i}" for i in range(7)], "age": [20.0, 55, 30, 41, 62, 28, 35], "team": list("aabbcca")}
+)
+UNSEEN = "n6"  # in the table of covariates, and not in the log
+
+
+def network(kind, grid=False, loops=False):
+    """Three weeks of conversations with messages to two people, as datetimes."""
+    frame = logs.conversations()
+    if loops:
+        frame = pd.concat([frame, frame.iloc[::15].assign(target=lambda rows: rows["source"])])
+    if grid:
+        frame["time"] = frame["time"].round()
+    return gs.TemporalNetwork.from_frame(frame, unit="h", tz="Europe/Paris", tick=None if grid else 0, **KINDS[kind])
+
+
+def cases():
+    """By name: the model, the network, and the options of the fit."""
+    covariates = [gs.Sender(PEOPLE, "age"), gs.Same(PEOPLE, "team"), gs.Relation(logs.conversations().head(3), "knows")]
+    found = {}
+    for kind in KINDS:
+        for name, model in MODELS.items():
+            found[f"{name}-{kind}"] = model(dimensions=2), network(kind), GUIDE | {"covariates": covariates}
+        loops = kind != "bipartite"
+        receivers = [gs.Receiver(PEOPLE, "team")] if kind != "undirected" else []
+        model = gs.MultiClock(dimensions=1, clocks=ALL_CLOCKS)
+        found[f"all-clocks-{kind}"] = model, network(kind, True, loops), {"method": "map", "covariates": receivers}
+    directed = network("directed")
+    replacing = gs.MarkovPWC(dimensions=0, features=("volume_long", "pace_short"), replace=True, calendar=True)
+    found["replacing"] = replacing, directed, {"method": "map"}
+    heavy_tails = {"sociality": dist.StudentT(4.0, 0.0, 1.0), "embedding": dist.Laplace(0.0, 1.0)}
+    found["own-priors"] = gs.EdgePoisson(dimensions=1, priors=heavy_tails), directed, GUIDE
+    found["refined"] = gs.EdgePoisson(dimensions=1), directed, {"method": "svi", "draws": 20}
+    found["nuts"] = gs.EdgePoisson(dimensions=0), directed, {"method": "nuts", "chains": 2, "warmup": 20, "draws": 10}
+    found["own-program"] = logs.replies, directed, GUIDE
+    return found
+
+
+def results(fit):
+    """What must never change, as arrays by name."""
+    log = fit.network
+    queries = log.to_frame().iloc[::4]
+    queries = pd.concat([queries, queries.assign(time=queries["time"] + (log.end - log.start))])
+    if fit.diagnostics.method == "map":  # with several draws, an unseen node's parameters are random
+        queries = pd.concat([queries, queries.tail(1).assign(source=UNSEEN), queries.tail(1).assign(target=UNSEEN)])
+    summary = fit.summary(nodes=True)
+    found = {
+        "scores": fit.score(queries).iloc[:, 3:],
+        "log_likelihood": fit.log_likelihood(),
+        "late_log_likelihood": fit.log_likelihood(log.split(0.6)[1]),
+        "summary": summary,
+        "summary_rows": summary.index.tolist(),
+        "summary_columns": summary.columns.tolist(),
+        "shares": fit.shares(),
+        "terms": fit.shares().index.tolist(),
+        "hazard_ratios": fit.hazard_ratios()["ratio"].astype(float),
+        "residuals": fit.residuals().values,
+        "sites": list(fit.draws),
+    }
+    return {name: np.asarray(value) for name, value in found.items()} | {f"draws {k}": x for k, x in fit.draws.items()}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", gs.ConvergenceWarning)
+    folder = FOLDER / f"format-{sys.argv[1]}"
+    folder.mkdir(parents=True)
+    for name, (model, log, options) in cases().items():
+        fit = gs.fit(model, log, progress=False, **options)
+        fit.save(folder / f"{name}.gsurv")
+        np.savez_compressed(folder / f"{name}.npz", **results(fit))

@@ -1,0 +1,43 @@
+"""Fits saved in each released format open whole, and give the numbers that they gave then."""
+
+import logs
+import numpy as np
+import pandas as pd
+import pytest
+import saved_fits
+
+import pyro_gsurv as gs
+
+FILES = sorted(saved_fits.FOLDER.glob("*/*.gsurv"))
+
+
+def load(path):
+    needs_code = path.parent.name == "format-1" and path.stem == "own-program"
+    return gs.load(path, logs.replies if needs_code else None, progress=False)
+
+
+def assert_unchanged(fit, path):
+    found = saved_fits.results(fit)
+    with np.load(path.with_suffix(".npz")) as expected:
+        assert set(found) == set(expected)
+        for name, value in expected.items():
+            if value.dtype.kind == "f":
+                np.testing.assert_allclose(found[name], value, rtol=1e-7, atol=1e-10, err_msg=name)
+            else:
+                np.testing.assert_array_equal(found[name], value, err_msg=name)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name} {path.stem}")
+def test_draws_summary_scores_and_likelihoods_are_unchanged(path):
+    fit = load(path)
+    assert_unchanged(fit, path)
+    (replicate,) = fit.simulate(seed=0, max_events=100_000)
+    assert len(replicate) > 20
+
+
+def test_a_fit_of_the_example_with_broadcasts_scores_as_it_did():
+    fit = gs.load(saved_fits.FOLDER / "format-1.gsurv", progress=False)
+    expected = pd.read_csv(saved_fits.FOLDER / "format-1.csv")
+    columns = expected.columns[3:]
+    np.testing.assert_allclose(fit.score(expected)[columns], expected[columns], rtol=1e-7)
+    assert "broadcast" in fit.shares().index and "same(team)" in set(fit.hazard_ratios()["feature"])
