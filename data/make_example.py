@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import pyro_gsurv as gs
-from pyro_gsurv.events import TimeAxis
+from pyro_gsurv.data import TimeAxis
 
 MINUTE, HOUR = 1 / 1440, 1 / 24  # model time is in days
 TEAMS = {"design": (-1.2, 0.9), "sales": (1.3, 0.8), "support": (0.9, -1.0), "research": (-1.0, -0.9)}

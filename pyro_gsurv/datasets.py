@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .events import TemporalNetwork, read_events
+from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.io.reading import read_events
 
 __all__ = ["load"]
 

@@ -13,17 +13,17 @@ import pyro
 import torch
 
 from pyro_gsurv import storage
-from pyro_gsurv.analysis import likelihood
-from pyro_gsurv.analysis.posterior import Posterior
+from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.evaluation.fits import named
-from pyro_gsurv.events import TemporalNetwork
-from pyro_gsurv.history.context import Context
-from pyro_gsurv.history.covariates import Covariate
 from pyro_gsurv.inference.methods import Diagnostics, Settings, infer
 from pyro_gsurv.inference.program import Program, Run, centre, prior_draws, shape_of
 from pyro_gsurv.models.data import Data, prepare
 from pyro_gsurv.process.distribution import NetworkProcess
-from pyro_gsurv.result import Fit
+from pyro_gsurv.results import likelihood
+from pyro_gsurv.results.fit import Fit
+from pyro_gsurv.results.posterior import Posterior
+from pyro_gsurv.statistics.covariates import Covariate
 from pyro_gsurv.terms.part import as_tensor
 
 METHODS = ("map", "svi", "nuts", "prior")

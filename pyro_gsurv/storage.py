@@ -17,15 +17,15 @@ import pandas as pd
 import pyro.distributions as dist
 import torch
 
-from pyro_gsurv.events import RiskSet, TemporalNetwork, TimeAxis
-from pyro_gsurv.history.context import Context
-from pyro_gsurv.history.covariates import Column
-from pyro_gsurv.history.features import Feature, Yardstick
-from pyro_gsurv.history.timeline import Timeline
+from pyro_gsurv.data import RiskSet, TemporalNetwork, TimeAxis
+from pyro_gsurv.design.context import Context
+from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.inference.methods import Diagnostics
 from pyro_gsurv.models.multiclock import MultiClock
 from pyro_gsurv.models.paper import EdgePoisson, MarkovPWC
 from pyro_gsurv.resources import require_memory
+from pyro_gsurv.statistics.covariates import Column
+from pyro_gsurv.statistics.features import Feature, Yardstick
 from pyro_gsurv.terms.base import euclidean, softplus
 
 FORMAT, VERSION = "pyro_gsurv fit", 1

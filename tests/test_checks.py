@@ -11,7 +11,7 @@ from joblib.externals.loky.backend.reduction import dumps
 from scipy import stats
 
 from pyro_gsurv.checks import assemble, check, comparison, measurer
-from pyro_gsurv.events import TemporalNetwork
+from pyro_gsurv.data import TemporalNetwork
 
 
 def simulate(seed, rows=300, nodes=5, clump=1):

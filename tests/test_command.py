@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import pyro_gsurv as gs
-from pyro_gsurv import command
+from pyro_gsurv.cli import command
 from pyro_gsurv.report import files, study
 
 LABELS = ["=1+1", "007", "1E5", "<b>x</b>", "$\\frac$", "NA"]

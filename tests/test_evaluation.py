@@ -11,9 +11,9 @@ import pytest
 from scipy import signal, stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.evaluation import baselines, dyglib_split, evaluate, metrics, negatives
 from pyro_gsurv.evaluation.task import Queries, Task
-from pyro_gsurv.events import TemporalNetwork
 
 KINDS = {"directed": {}, "undirected": {"directed": False}, "bipartite": {"bipartite": True}}
 PROTOCOLS = ["paper", "dyglib", "ranking"]

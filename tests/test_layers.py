@@ -9,16 +9,16 @@ import pyro_gsurv
 
 ROOT = Path(pyro_gsurv.__file__).parent
 LAYERS = [
-    {"display", "style", "resources", "compiled"},
-    {"events"},
-    {"history", "datasets"},
-    {"terms"},
+    {"display", "style", "resources"},
+    {"data"},
+    {"io"},
+    {"datasets", "statistics", "design", "kernels", "history", "terms"},
     {"process"},
     {"models"},
     {"inference"},
-    {"analysis", "checks", "evaluation", "storage"},
-    {"result"},
+    {"results", "checks", "evaluation", "storage"},
     {"fitting"},
+    {"report"},
 ]  # whatever is not listed, such as the command, lies above these
 
 
@@ -47,7 +47,7 @@ def layer(module):
 
 def test_no_module_imports_from_a_higher_layer():
     graph = imports()
-    assert "pyro_gsurv.history.context" in graph["pyro_gsurv.terms.base"]
+    assert "pyro_gsurv.design.context" in graph["pyro_gsurv.terms.base"]
     assert [(module, used) for module in graph for used in graph[module] if layer(used) > layer(module)] == []
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pyro_gsurv.data import RiskSet, TemporalNetwork, TimeAxis, find_tick
 from pyro_gsurv.display import html_table
-from pyro_gsurv.events import RiskSet, TemporalNetwork, TimeAxis, find_tick
 
 EVENTS = [("a", "b", 1), ("b", "c", 2), ("a", "c", 3), ("a", "b", 3), ("b", "a", 5), ("d", "d", 8), ("a", "d", 9)]
 

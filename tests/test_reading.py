@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from pyro_gsurv.events import read_events
+from pyro_gsurv.io.reading import read_events
 
 CLEAN = "source,target,time\nZoë,007,2024-01-05 09:15\n007,NA,2024-01-13 14:30\nNA,Zoë,2024-02-02 23:59\n"
 TIMES = pd.to_datetime(["2024-01-05 09:15", "2024-01-13 14:30", "2024-02-02 23:59"])

@@ -11,9 +11,10 @@ import pytest
 from openpyxl.utils.escape import unescape
 
 import pyro_gsurv as gs
-from pyro_gsurv.analysis import plots
-from pyro_gsurv.report import flags, page, study, tables, words
-from pyro_gsurv.report.staging import staged
+from pyro_gsurv.cli import flags
+from pyro_gsurv.cli.staging import staged
+from pyro_gsurv.report import page, study, tables, words
+from pyro_gsurv.results import plots
 
 RNG = np.random.default_rng(1)
 A, B, TIMES = RNG.integers(4, size=30), RNG.integers(1, 4, size=30), np.cumsum(RNG.exponential(size=30))

@@ -10,8 +10,8 @@ import reference as ref
 import worlds
 
 import pyro_gsurv as gs
-from pyro_gsurv.analysis import scoring
 from pyro_gsurv.history import replay
+from pyro_gsurv.results import scoring
 
 CASES = [
     *worlds.KINDS,

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from pyro_gsurv.checks import STATISTICS, burstiness, measurer, statistics
-from pyro_gsurv.events import TemporalNetwork
+from pyro_gsurv.data import TemporalNetwork
 
 KINDS = {"directed": {}, "undirected": {"directed": False}, "bipartite": {"bipartite": True}}
 START, END = 30, 230

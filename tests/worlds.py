@@ -10,7 +10,7 @@ import reference as ref
 import torch
 
 import pyro_gsurv as gs
-from pyro_gsurv.history.features import Yardstick
+from pyro_gsurv.statistics.features import Yardstick
 from pyro_gsurv.terms.part import Part
 
 KINDS = ("directed", "undirected", "bipartite")

@@ -1,10 +1,10 @@
 """Predictive checks: statistics of the observed network against those of simulated replicates."""
 
-from .bursts import burstiness
-from .measuring import Measurement, Measurer, measurer
-from .result import Check
-from .running import assemble, check, require_level
-from .statistics import STATISTICS
+from pyro_gsurv.checks.bursts import burstiness
+from pyro_gsurv.checks.measuring import Measurement, Measurer, measurer
+from pyro_gsurv.checks.result import Check
+from pyro_gsurv.checks.running import assemble, check, require_level
+from pyro_gsurv.checks.statistics import STATISTICS
 
 __all__ = [
     "STATISTICS",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from ..events import TemporalNetwork
-from .events import Clock, Events, Sequences
+from pyro_gsurv.checks.events import Clock, Events, Sequences
+from pyro_gsurv.data import TemporalNetwork
 
 MIN_EVENTS = 5
 # Coarse clocks give many sequences the same value. Rounding keeps those ties, which a KS distance is sensitive to.

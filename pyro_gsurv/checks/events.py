@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..events import TemporalNetwork, TimeAxis
-from ..events.grid import TOLERANCE
+from pyro_gsurv.data import TemporalNetwork, TimeAxis
+from pyro_gsurv.data.grid import TOLERANCE
 
 
 @dataclass(frozen=True)

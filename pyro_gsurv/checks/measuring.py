@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..events import TemporalNetwork
-from .comparison import sketch
-from .events import Clock, Events
-from .statistics import STATISTICS, Statistic
+from pyro_gsurv.checks.comparison import sketch
+from pyro_gsurv.checks.events import Clock, Events
+from pyro_gsurv.checks.statistics import STATISTICS, Statistic
+from pyro_gsurv.data import TemporalNetwork
 
 Choice = str | Callable[[TemporalNetwork], Any]
 Choices = Choice | Sequence[Choice] | Mapping[str, Choice]

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import style
-from .comparison import band
-from .events import Clock
-from .statistics import Statistic
+from pyro_gsurv import style
+from pyro_gsurv.checks.comparison import band
+from pyro_gsurv.checks.events import Clock
+from pyro_gsurv.checks.statistics import Statistic
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from .result import Check
+    from pyro_gsurv.checks.result import Check
 
 _BINS = 30
 _BAND_ALPHA = 0.25

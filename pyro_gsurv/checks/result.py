@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ..display import html_table, html_text
-from .measuring import Measurement, Measurer
-from .plots import plot_check
+from pyro_gsurv.checks.measuring import Measurement, Measurer
+from pyro_gsurv.checks.plots import plot_check
+from pyro_gsurv.display import html_table, html_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..events import TemporalNetwork
-from . import comparison
-from .measuring import Choices, Measurement, Measurer, measurer
-from .result import Check
+from pyro_gsurv.checks import comparison
+from pyro_gsurv.checks.measuring import Choices, Measurement, Measurer, measurer
+from pyro_gsurv.checks.result import Check
+from pyro_gsurv.data import TemporalNetwork
 
 _EXTREMENESS = {
     "number": comparison.number_extremeness,

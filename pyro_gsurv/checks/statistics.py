@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from ..events import TemporalNetwork
-from ..events.grid import TOLERANCE
-from .bursts import burstiness_of, memory_of
-from .events import Events, Sequences
+from pyro_gsurv.checks.bursts import burstiness_of, memory_of
+from pyro_gsurv.checks.events import Events, Sequences
+from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.data.grid import TOLERANCE
 
 PERIODS = 40
 _PATHS_PER_BLOCK = 2**24

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .task import Queries, Task
+from pyro_gsurv.evaluation.task import Queries, Task
 
 # The share of the rows so far that DyGLib's windowed EdgeBank remembers.
 _WINDOW = 0.15

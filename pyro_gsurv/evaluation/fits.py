@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from ..events import TemporalNetwork
-from .task import Queries, Task
+from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.evaluation.task import Queries, Task
 
 
 class Scorer(Protocol):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .task import Queries, Task
+from pyro_gsurv.evaluation.task import Queries, Task
 
 BATCH = 200
 _REJECTION_ROUNDS = 8

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from ..events import TemporalNetwork
-from . import baselines, fits
-from .fits import Fits, Scorer
-from .metrics import auc, average_precision, mid_rank, roc_curve, standard_error
-from .negatives import BATCH, earlier_dyads, other_destinations, random_destinations
-from .result import Curve, Evaluation
-from .task import Queries, Task
+from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.evaluation import baselines, fits
+from pyro_gsurv.evaluation.fits import Fits, Scorer
+from pyro_gsurv.evaluation.metrics import auc, average_precision, mid_rank, roc_curve, standard_error
+from pyro_gsurv.evaluation.negatives import BATCH, earlier_dyads, other_destinations, random_destinations
+from pyro_gsurv.evaluation.result import Curve, Evaluation
+from pyro_gsurv.evaluation.task import Queries, Task
 
 PROTOCOLS = ("paper", "dyglib", "ranking")
 NEGATIVES = ("random", "historical", "inductive")

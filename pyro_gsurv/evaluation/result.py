@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from .. import style
-from ..display import html_table, html_text
+from pyro_gsurv import style
+from pyro_gsurv.display import html_table, html_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..events import TemporalNetwork
+from pyro_gsurv.data import TemporalNetwork
 
 
 def dyglib_split(net: TemporalNetwork, seed: int = 0) -> tuple[TemporalNetwork, TemporalNetwork, TemporalNetwork]:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ..events import TemporalNetwork
+from pyro_gsurv.data import TemporalNetwork
 
 
 @dataclass(frozen=True)

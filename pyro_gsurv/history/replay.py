@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.compiled import kernel
-from pyro_gsurv.history import state as core
-from pyro_gsurv.history.context import Context
-from pyro_gsurv.history.features import Clock, Kind, Pool, Trigger
-from pyro_gsurv.history.partners import MAX_PATHS, mixture_row, shares
-from pyro_gsurv.history.state import Rules, State, advance, covariate, find_edge
+from pyro_gsurv.design.context import Context
+from pyro_gsurv.kernels import state as core
+from pyro_gsurv.kernels.compiling import kernel
+from pyro_gsurv.kernels.partners import MAX_PATHS, mixture_row, shares
+from pyro_gsurv.kernels.state import Rules, State, advance, covariate, find_edge
+from pyro_gsurv.statistics.features import Clock, Kind, Pool, Trigger
 
 CHUNK = 20_000
 """Events or queries per call of a kernel, so that Ctrl-C is heard."""

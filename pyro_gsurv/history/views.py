@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from pyro_gsurv.history.features import Clock
 from pyro_gsurv.history.replay import Answers, History
+from pyro_gsurv.statistics.features import Clock
 
 T = TypeVar("T")
 

@@ -12,10 +12,10 @@ import torch
 from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.trace_messenger import TraceMessenger
 
-from pyro_gsurv.events import TemporalNetwork
-from pyro_gsurv.history.context import Context
-from pyro_gsurv.history.covariates import Covariate
-from pyro_gsurv.history.scaling import context_of
+from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.design.context import Context
+from pyro_gsurv.models.learning import context_of
+from pyro_gsurv.statistics.covariates import Covariate
 
 
 @dataclass(frozen=True, eq=False)

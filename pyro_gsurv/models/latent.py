@@ -11,8 +11,8 @@ import pyro
 import pyro.distributions as dist
 import torch
 
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.display import html_table
-from pyro_gsurv.history.context import Context
 from pyro_gsurv.models import priors
 from pyro_gsurv.models.data import Data
 from pyro_gsurv.models.priors import Axes

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyro.distributions as dist
 
-from pyro_gsurv.history.context import Context
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.terms.part import as_tensor
 
 Axes = dict[str, list[Any]]

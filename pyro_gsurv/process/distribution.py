@@ -14,8 +14,8 @@ import torch
 from pyro.distributions import TorchDistribution, constraints
 from pyro.poutine.runtime import _PYRO_STACK
 
-from pyro_gsurv.events import TemporalNetwork
-from pyro_gsurv.history.context import Context
+from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.process.intensity import Intensity, Term
 from pyro_gsurv.process.simulation import simulate
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from pyro_gsurv.history.context import Context
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.replay import Request
 from pyro_gsurv.history.views import View
 from pyro_gsurv.process.table import Table

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pyro_gsurv.history.context import Context
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.replay import History, Request, grown
 from pyro_gsurv.history.views import Spells, spells_of
-from pyro_gsurv.process import thinning as loop
-from pyro_gsurv.process.arrivals import arrivals
+from pyro_gsurv.kernels import thinning as loop
 from pyro_gsurv.process.intensity import Intensity
+from pyro_gsurv.terms.arrivals import arrivals
 from pyro_gsurv.terms.broadcast import MAX_SIZE
 from pyro_gsurv.terms.calendar import Exposure
 from pyro_gsurv.terms.clocks import ClockTerm

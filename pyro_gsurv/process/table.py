@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from pyro_gsurv.history.context import Context, sort_events
+from pyro_gsurv.design.context import Context, sort_events
 from pyro_gsurv.history.replay import Answers, History, Request
 from pyro_gsurv.history.views import View, message_numbers
 from pyro_gsurv.resources import require_memory

@@ -10,10 +10,10 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from pyro_gsurv.analysis.plots import feature_label, mostly_noise, waits
-from pyro_gsurv.events.describing import describe
+from pyro_gsurv.data.describing import describe
 from pyro_gsurv.report import words
 from pyro_gsurv.report.study import Study
+from pyro_gsurv.results.plots import feature_label, mostly_noise, waits
 
 EFFECTS = 10
 _SHOWN = ("shares", "top_links", "new_links", "prediction")

@@ -15,9 +15,9 @@ import pandas as pd
 
 from pyro_gsurv import fitting
 from pyro_gsurv.checks import Check, burstiness, require_level
+from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.evaluation import Evaluation, evaluate
-from pyro_gsurv.events import TemporalNetwork
-from pyro_gsurv.result import Fit
+from pyro_gsurv.results.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

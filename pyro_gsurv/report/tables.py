@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyro_gsurv.events import RiskSet, tables
-from pyro_gsurv.events.cells import refuse_missing
+from pyro_gsurv.data import RiskSet
+from pyro_gsurv.data.cells import refuse_missing
+from pyro_gsurv.io import tables
 
 SUFFIXES = (".xlsx", ".parquet")
 LABELS = ("source", "target", "node")

@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from pyro_gsurv.history.context import Context
-from pyro_gsurv.history.features import Clock
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.replay import dyad_covariates
 from pyro_gsurv.history.views import View
-from pyro_gsurv.terms import fused
+from pyro_gsurv.kernels import latent
+from pyro_gsurv.statistics.features import Clock
 from pyro_gsurv.terms.calendar import Calendar, Exposure
 from pyro_gsurv.terms.dyads import BLOCK, TILE, Dyads, all_dyads
 from pyro_gsurv.terms.part import Part, as_tensor
@@ -22,7 +22,7 @@ from pyro_gsurv.terms.part import Part, as_tensor
 
 def euclidean(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """The distance between matching rows."""
-    return ((a - b).square().sum(-1) + fused.TINY_SQUARE).sqrt()
+    return ((a - b).square().sum(-1) + latent.TINY_SQUARE).sqrt()
 
 
 def softplus(predictor: torch.Tensor) -> torch.Tensor:
@@ -103,7 +103,7 @@ class LatentRate(Part):
         u, v = torch.from_numpy(source).to(sending.device), torch.from_numpy(target).to(sending.device)
         predictor = sending.index_select(0, u) + receiving.index_select(0, v)
         if self.position is not None and self.distance is euclidean and self.position.is_cpu:
-            predictor = predictor - fused.Distances.apply(self.position, u, v)
+            predictor = predictor - latent.Distances.apply(self.position, u, v)
         elif self.position is not None:
             predictor = predictor - self.distance(self.position[u], self.position[v])
         if self.loop is not None:
@@ -139,7 +139,7 @@ class LatentRate(Part):
         order = torch.from_numpy(dyads.order)
         position = self.offset.new_zeros(len(context.risk), 0) if self.position is None else self.position
         ordered = (x.index_select(0, order) for x in (*self.ends(context), position))
-        return fused.latent_sum(dyads.runs, dyads.weights, dyads.both_ways, *ordered)
+        return latent.latent_sum(dyads.runs, dyads.weights, dyads.both_ways, *ordered)
 
     def outflows(self, context: Context, sources: np.ndarray) -> torch.Tensor:
         """Each source's rates summed over all candidates, where every dyad is at risk throughout."""

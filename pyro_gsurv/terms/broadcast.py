@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyro_gsurv.history.context import Context
-from pyro_gsurv.history.features import Clock, Trigger
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.views import View
+from pyro_gsurv.statistics.features import Clock, Trigger
 from pyro_gsurv.terms.calendar import Calendar
 from pyro_gsurv.terms.clocks import ClockTerm, PartnerRule
 from pyro_gsurv.terms.hazards import Piecewise

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from pyro_gsurv.history.context import Context
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.terms.part import Part, as_tensor
 
 T = TypeVar("T")

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyro_gsurv.history.context import Context
-from pyro_gsurv.history.features import Clock, Pool, Trigger
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.replay import Pools
 from pyro_gsurv.history.views import Spells, View
-from pyro_gsurv.terms import fused
+from pyro_gsurv.kernels import piecewise
+from pyro_gsurv.statistics.features import Clock, Pool, Trigger
 from pyro_gsurv.terms.calendar import Calendar, Exposure
 from pyro_gsurv.terms.hazards import Hazard, Piecewise, PiecewiseConstant
 from pyro_gsurv.terms.part import Part, as_tensor
@@ -128,7 +128,9 @@ class ClockTerm(Part):
                 ),
             )
             if (linear := self.linear) is not None and spells.x.is_cpu:
-                return spells, fused.PieceRates.apply(spells, piece, cells, linear.coefficients, self.frailty, factors)
+                return spells, piecewise.PieceRates.apply(
+                    spells, piece, cells, linear.coefficients, self.frailty, factors
+                )
             rate = hazard.log_rates(spells.x).gather(1, piece[:, None])[:, 0].exp()
         elif line.tick:
             rate = self._between(spells).clamp(min=0.0) / line.tick
@@ -191,9 +193,9 @@ class ClockTerm(Part):
         if (linear := self.linear) is not None and view.device.type == "cpu":
             packed = view.memo(
                 ("packed", key, linear.cuts),
-                lambda: fused.Packed.of(view.select_exposed(*key), linear.edges(context.timeline.tick).numpy()),
+                lambda: piecewise.Packed.of(view.select_exposed(*key), linear.edges(context.timeline.tick).numpy()),
             )
-            return fused.piecewise_mass(packed, linear.coefficients, self.frailty, exposure)
+            return piecewise.piecewise_mass(packed, linear.coefficients, self.frailty, exposure)
         return self.masses(view.exposed_spells(*key), context, exposure).sum()
 
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:

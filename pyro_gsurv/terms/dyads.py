@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.history.context import Context
+from pyro_gsurv.design.context import Context
 
 BLOCK = 1 << 19
 TILE = 2048

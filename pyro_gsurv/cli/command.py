@@ -1,0 +1,420 @@
+"""The command `gsurv`: flags in, library calls, files out."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+import pyro_gsurv as gs
+from pyro_gsurv.checks import STATISTICS
+from pyro_gsurv.cli import flags, inputs
+from pyro_gsurv.cli.staging import handling, staged
+from pyro_gsurv.report import files, study, tables, words
+
+MODELS = {"MultiClock": gs.MultiClock, "MarkovPWC": gs.MarkovPWC, "EdgePoisson": gs.EdgePoisson}
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+PLACE = click.Path(path_type=Path)
+TIME = tables.number_or_text
+COUNT = click.IntRange(min=1)
+SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
+
+
+@dataclass
+class Console:
+    """Results go to standard output. Steps, warnings and errors go to standard error, in terms of flags."""
+
+    command: str = "fit"
+    quiet: bool = False
+    warned: list[str] = field(default_factory=list)
+    signal: int = signal.SIGINT
+
+    @property
+    def progress(self) -> bool:
+        return not self.quiet and sys.stderr.isatty()
+
+    def reword(self, message: str) -> str:
+        known = {
+            str(option.name): "" if name == self.command else f" (in gsurv {name})"
+            for name in ("score", "fit", self.command)
+            for option in gsurv.commands[name].params
+        }
+        return flags.reword(message, known)
+
+    def step(self, text: object) -> None:
+        if not self.quiet:
+            click.echo(text, err=True)
+
+    def warn(self, message: object, *details: Any) -> None:
+        text = self.reword(str(message))
+        if text.startswith("Glyph"):  # matplotlib warns once for every letter
+            text = "The plots' font lacks some letters of the node labels, and shows boxes. The tables have them."
+        if text not in self.warned:
+            self.warned.append(text)
+            click.echo(f"Warning: {text}", err=True)
+
+    def stop(self, number: int, frame: Any) -> None:
+        self.signal = number
+        raise KeyboardInterrupt
+
+    def load(self, path: Path) -> gs.Fit:
+        result = gs.load(path, progress=self.progress)
+        if not result.converged:
+            self.warn(f"The fit has not converged: {'; and '.join(result.diagnostics.problems)}.")
+        return result
+
+
+def _column(text: str | int) -> str | int:
+    return int(text) if isinstance(text, str) and text.removeprefix("-").isdecimal() else text
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """Leave out flags that were not given, so that the defaults are the library's."""
+    return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+def _quiet(context: click.Context, option: click.Parameter, value: bool) -> None:
+    context.obj.quiet = value
+
+
+option = click.option
+READING = _together(
+    option("--source", type=_column, metavar="COLUMN", help="A name, or a position from 0. Found if it is clear."),
+    option("--target", type=_column, metavar="COLUMN", help="As --source."),
+    option("--time", type=_column, metavar="COLUMN", multiple=True, help="Give it twice to join a date and a clock."),
+    option("--count", type=_column, metavar="COLUMN", help="How many rows each row stands for."),
+    option("--unit", help="Read numeric times as datetimes in this unit: s, ms, D, ..."),
+    option("--origin", type=TIME, metavar="TIME", help="What --unit counts from; by default 1970."),
+    option("--tz", metavar="ZONE", help="The time zone, such as Europe/Paris."),
+    option("--dayfirst/--monthfirst", default=None, help="How to read 01/02/2024."),
+    option("--time-format", metavar="LAYOUT", help="A strptime layout, such as %Y%m%d."),
+    option("--ambiguous", type=click.Choice(["first", "second"]), help="For the hour when clocks go back."),
+    option("--start", type=TIME, metavar="TIME", help="Earlier events are history, and are not modelled."),
+    option("--end", type=TIME, metavar="TIME", help="Later events are left out."),
+    option("--tick", type=TIME, metavar="LENGTH", help="The time grid, such as 20s, or 0 for none."),
+    option("--self-loops/--no-self-loops", default=None, help="Whether a node can contact itself."),
+    option("--presence", type=FILE, help="A table of node, entry and exit. It also declares silent nodes."),
+    option("--pairs", type=FILE, help="A table of source and target: the only pairs at risk."),
+    option("--drop-simultaneous", is_flag=True, help="Drop events that share a timestamp, as the paper does."),
+    option("--merge-runs", is_flag=True, help="Make each run of consecutive ticks one event."),
+    option("--sep", metavar="CHARACTER", help="What separates cells."),
+    option("--header/--no-header", default=None, help="Whether the first row holds names."),
+    option("--skiprows", type=click.IntRange(min=0), metavar="N", help="Lines to ignore at the top."),
+    option("--comment", metavar="CHARACTERS", help="What starts a comment line; by default # and %."),
+    option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    option("--encoding", help="Of a text file; by default utf-8."),
+    option("--sheet", type=_column, metavar="SHEET", help="Of a workbook: a name, or a position from 0."),
+)
+COMMON = _together(
+    option("--force", is_flag=True, help="Replace earlier results. Other files are never touched."),
+    option("--quiet", is_flag=True, expose_value=False, callback=_quiet, help="Hide steps and progress bars."),
+)
+SEED = option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="Fixes every random draw.")
+LEVEL = option("--level", type=SHARE, metavar="SHARE", default=0.9, help="Of the intervals.")
+TOP = option("--top", type=COUNT, metavar="N", default=20, help="How many top links to list.")
+CAP = option("--max-events", type=COUNT, metavar="N", help="A replicate's cap; by default 5 times the log's events.")
+REPLICATES = option("--replicates", type=click.IntRange(1, 10**6), metavar="N", default=100, help="Logs to simulate.")
+MODEL = _together(
+    option(
+        "--model",
+        type=click.Choice(list(MODELS), case_sensitive=False),
+        metavar="NAME",
+        default="MultiClock",
+        help="MultiClock, or the paper's MarkovPWC or EdgePoisson.",
+    ),
+    option(
+        "--method", type=click.Choice(["svi", "map", "nuts"]), default="svi", help="map is fast, with no intervals."
+    ),
+)
+ANALYSIS = _together(
+    *(SEED, LEVEL, TOP, REPLICATES, CAP),
+    option("--held-out/--no-held-out", default=True, help="Test link prediction, with a second fit."),
+)
+FOLDER = option("--out", type=PLACE, metavar="DIR", required=True, help="The folder for the results.")
+TABLE = option("--out", type=PLACE, metavar="FILE", help="Write the table to this .xlsx or .parquet file.")
+SAVED = click.argument("saved", metavar="FIT", type=FILE)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110})
+@click.version_option(gs.__version__, prog_name="gsurv")
+@click.pass_context
+def gsurv(context: click.Context) -> None:
+    """Bayesian models of who contacted whom, and when. Start with: gsurv demo
+
+    The exit status is 0 for success, 1 for a failure, 2 for a wrong flag or a missing file, and 130 after Ctrl-C.
+    """
+    context.obj.command = context.invoked_subcommand
+
+
+@gsurv.command()
+@option("--out", type=PLACE, metavar="DIR", default="gsurv-demo", help="The folder for the results.")
+@_together(MODEL, ANALYSIS, COMMON, click.pass_obj)
+def demo(console: Console, out: Path, force: bool, model: str, method: str, **analysis: Any) -> None:
+    """Run the whole job on a built-in, simulated log. It needs no network."""
+    with staged(out, files.NAMES, force, keep=files.FIT) as folder:
+        result = _fit(console, folder, MODELS[model](), gs.datasets.load("example"), method, analysis["seed"])
+        found = _report(console, folder, result, "The example log (simulated)", analysis)
+    _conclude(found, out)
+
+
+@gsurv.command()
+@_together(click.argument("file", type=FILE), FOLDER, MODEL)
+@option("--directed/--undirected", default=True, help="Whether A to B differs from B to A.")
+@option("--bipartite/--no-bipartite", default=False, help="Whether sources and targets are different kinds of node.")
+@READING
+@option("--dimensions", type=click.IntRange(0, 256), metavar="N", help="Of the nodes' positions, or 0 for none.")
+@option("--draws", type=click.IntRange(min=2), metavar="N", help="Posterior draws to keep; for nuts, per chain.")
+@option("--refine/--no-refine", default=None, help="Improve svi by a short HMC run; by default, if that is cheap.")
+@option("--chains", type=COUNT, metavar="N", help="For nuts.")
+@option("--warmup", type=click.IntRange(min=0), metavar="N", help="For nuts.")
+@option("--max-steps", type=COUNT, metavar="N", help="For each optimiser.")
+@option("--estimator", type=click.Choice(["auto", "exact"]), help="auto estimates a large network's likelihood.")
+@option("--device", help="Where torch computes, such as cuda.")
+@_together(ANALYSIS, COMMON, click.pass_obj)
+def fit(console: Console, file: Path, out: Path, force: bool, model: str, method: str, **options: Any) -> None:
+    """Fit a model to a log, check it, score links and write a report.
+
+    FILE has a row per event, with a source, a target and a time. It is text (compressed or not), Excel or Parquet.
+    """
+
+    def take(*names: str) -> dict[str, Any]:
+        return _given({name: options.pop(name) for name in names})
+
+    analysis = take("seed", "level", "top", "replicates", "max_events", "held_out")
+    inference = take("draws", "refine", "chains", "warmup", "max_steps", "estimator", "device")
+    program = MODELS[model](**take("dimensions"))
+    with staged(out, files.NAMES, force, [file, options["presence"], options["pairs"]], files.FIT) as folder:
+        network = inputs.read_log(file, **_given(options))
+        result = _fit(console, folder, program, network, method, analysis["seed"], **inference)
+        found = _report(console, folder, result, file.name, analysis)
+    _conclude(found, out)
+
+
+@gsurv.command()
+@_together(SAVED, FOLDER, ANALYSIS, COMMON, click.pass_obj)
+def report(console: Console, saved: Path, out: Path, force: bool, **analysis: Any) -> None:
+    """Write the tables, plots and report of a saved fit."""
+    with staged(out, files.NAMES, force) as folder:
+        result = console.load(saved)
+        result.save(folder / files.FIT)
+        found = _report(console, folder, result, saved.name, analysis)
+    _conclude(found, out)
+
+
+@gsurv.command()
+@_together(SAVED, click.argument("queries", type=FILE, required=False), TABLE, LEVEL, TOP)
+@option("--node", metavar="LABEL", help="List the top links of this source.")
+@option("--new", is_flag=True, help="List only pairs that have had no event.")
+@option("--at", type=TIME, metavar="TIME", help="When to rank the links; by default just after the log ends.")
+@option("--history", type=FILE, help="The whole log, if it has grown since the fit. The options below read it.")
+@_together(READING, COMMON, click.pass_obj)
+def score(
+    console: Console, saved: Path, queries: Path | None, out: Path | None, force: bool, level: float, **options: Any
+) -> None:
+    """Score links with a saved fit, or list its top links.
+
+    QUERIES is a table with the columns source, target and time. Each row sees the log's events before its time, and
+    after the log's end nothing is taken to have happened. --unit, --tz and the other time options also apply to it.
+    """
+    top, node, new, at, history = (options.pop(name) for name in ("top", "node", "new", "at", "history"))
+    if queries:
+        _refuse_flags(["top", "node", "new", "at"], "is for top links, so it cannot go with QUERIES")
+    if not history:
+        usable = inputs.TIME_OPTIONS if queries else ()
+        _refuse_flags([name for name in options if name not in usable], "is for reading --history")
+    with ExitStack() as stack:
+        place = _file(stack, out, tables.SUFFIXES, force, [saved, queries, history])
+        result, options = console.load(saved), _given(options)
+        log = inputs.read_history(history, result, **options) if history else result.network
+        if queries:
+            table = result.score(inputs.read_queries(queries, result, log, **options), log, level)
+        else:
+            node = None if node is None else tables.as_labels(pd.Series([node]), log.risk, 0).tolist()[0]
+            table = result.top_links(top, node=node, new=new, history=log, time=at, level=level)
+        if result.posterior.size == 1:
+            console.warn("This fit is one best guess, so the scores have no intervals.")
+        if place:
+            tables.write(place, "scores", table)
+    click.echo(f"Wrote {len(table):,} scores to {out}" if out else table.to_string(index=False, na_rep="-"))
+    console.step(f"Intensities are events per {log.axis.unit_name}.")
+
+
+@gsurv.command()
+@SAVED
+@option("--out", type=PLACE, metavar="FILE", required=True, help="The .xlsx or .parquet file for the events.")
+@option("--replicates", type=click.IntRange(1, 10**6), metavar="N", default=1, help="Logs to simulate.")
+@option("--start", type=TIME, metavar="TIME", help="Begin from nothing at this time.")
+@option("--end", type=TIME, metavar="TIME", help="By default, the end of the fitted log.")
+@option("--continue", "onward", is_flag=True, help="Continue the fitted log until --end.")
+@_together(SEED, CAP, COMMON, click.pass_obj)
+def simulate(console: Console, saved: Path, out: Path, force: bool, replicates: int, onward: bool, **how: Any) -> None:
+    """Simulate logs from a saved fit.
+
+    By default they cover the fitted period. The table has the columns replicate, source, target, time and capped. A
+    capped replicate hit the limit on events, and ends early.
+    """
+    if onward:
+        _refuse_flags(["start"], "begins from nothing, so it cannot go with --continue")
+    with ExitStack() as stack:
+        place, result = _file(stack, out, tables.SUFFIXES, force, [saved]), console.load(saved)
+        networks = result.simulate(replicates, history=result.network if onward else None, **how)
+        frames = [one.to_frame().assign(replicate=i, capped=one.capped) for i, one in enumerate(networks, 1)]
+        if empty := sum(frame.empty for frame in frames):
+            console.warn(f"{empty:,} of {replicates:,} replicates have no event, and so no row. Count them in means.")
+        table = pd.concat([frame for frame in frames if len(frame)] or frames[:1])
+        tables.write(place or out, "events", table[["replicate", "source", "target", "time", "capped"]])
+    click.echo(f"Wrote {len(table):,} events of {replicates:,} replicate{'s' * (replicates > 1)} to {out}")
+
+
+@gsurv.command()
+@SAVED
+@option(
+    "--statistic",
+    type=click.Choice(["all", *STATISTICS]),
+    metavar="NAME",
+    multiple=True,
+    default=["all"],
+    help=f"One of {', '.join(STATISTICS)}. May be repeated.",
+)
+@TABLE
+@option("--plot", type=PLACE, metavar="FILE", help="Write the plot to this .png, .pdf or .svg file.")
+@option("--level", type=SHARE, metavar="SHARE", default=0.95, help="Of the bands. p up to 1 - level is rejected.")
+@_together(REPLICATES, SEED, CAP, COMMON, click.pass_obj)
+def check(
+    console: Console, saved: Path, out: Path | None, plot: Path | None, force: bool, replicates: int, **how: Any
+) -> None:
+    """Compare a saved fit's log with logs that it simulates.
+
+    A rejected statistic is a result, so the exit status is still 0.
+    """
+    with ExitStack() as stack:
+        table = _file(stack, out, tables.SUFFIXES, force, [saved])
+        image = _file(stack, plot, (".png", ".pdf", ".svg"), force, [saved])
+        found = console.load(saved).check(list(how.pop("statistic")), replicates, **how)
+        if table:
+            tables.write(table, "checks", found.table.reset_index())
+        if image:
+            found.plot().savefig(image, dpi=200)
+    click.echo("\n".join(map(console.reword, repr(found).splitlines())))
+
+
+def _typed() -> dict[str, click.Option]:
+    """The options of this run that the user typed."""
+    context = click.get_current_context()
+    options = {str(one.name): one for one in context.command.params if isinstance(one, click.Option)}
+    typed = click.core.ParameterSource.COMMANDLINE
+    return {name: one for name, one in options.items() if context.get_parameter_source(name) == typed}
+
+
+def _refuse_flags(names: Sequence[str], reason: str) -> None:
+    for name, typed in _typed().items():
+        if name in names:
+            raise click.UsageError(f"{'/'.join(typed.opts + typed.secondary_opts)} {reason}.")
+
+
+def _record() -> str:
+    """The typed options that can change a result. Files go by name, as a report travels."""
+    values, parts = click.get_current_context().params, []
+    for name, typed in _typed().items():
+        if name in ("out", "force", "quiet", "seed"):
+            continue
+        if typed.is_flag:
+            parts.append((typed.opts if values[name] else typed.secondary_opts)[0])
+        for value in [] if typed.is_flag else values[name] if typed.multiple else [values[name]]:
+            parts += [typed.opts[0], value.name if isinstance(value, Path) else str(value)]
+    return shlex.join(parts)
+
+
+def _file(
+    stack: ExitStack, path: Path | None, suffixes: Sequence[str], force: bool, sources: Sequence[Path | None]
+) -> Path | None:
+    """Where to write what becomes `path` once the command has succeeded."""
+    if path is None:
+        return None
+    if path.suffix.lower() not in suffixes:
+        why = " A spreadsheet would change labels such as 007 in a CSV file." * (path.suffix.lower() == ".csv")
+        raise click.UsageError(f"{path} must end in {' or '.join(suffixes)}.{why}")
+    return stack.enter_context(staged(path.parent, [path.name], force, sources)) / path.name
+
+
+def _fit(
+    console: Console, folder: Path, model: Any, network: gs.TemporalNetwork, method: str, seed: int, **inference: Any
+) -> gs.Fit:
+    console.step(network)
+    console.step(f"Fitting {type(model).__name__} by {method.upper()}")
+    result = gs.fit(model, network, method, seed, progress=console.progress, **inference)
+    result.save(folder / files.FIT)
+    return result
+
+
+def _report(console: Console, folder: Path, result: gs.Fit, title: str, analysis: dict[str, Any]) -> study.Study:
+    found = study.analyse(result, announce=console.step, **analysis)
+    for name, reason in found.missing.items():
+        console.step(f"Not computed: {name}. {console.reword(reason)}")
+    console.step("Writing the tables, plots and report")
+    files.write(folder, found, title, console.warned, _record(), console.reword)
+    return found
+
+
+def _conclude(found: study.Study, out: Path) -> None:
+    for sentence in (words.convergence, words.burstiness, words.checks, words.prediction):
+        click.echo(sentence(found))
+    click.echo(f"Open {out / files.REPORT}")
+
+
+def _explain(error: BaseException, console: Console) -> tuple[str, int]:
+    """One line about an error, and the exit status."""
+    # Click turns Ctrl-C into Abort, and numba can turn it into SystemError.
+    chain = [error]
+    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
+        chain.append(earlier)
+    if any(isinstance(one, KeyboardInterrupt) for one in chain):
+        text, status = "Interrupted.", 128 + console.signal
+    elif isinstance(error, click.ClickException):
+        text, status = f"Error: {' '.join(error.format_message().split())}", error.exit_code
+    elif isinstance(error, OSError) and error.strerror:
+        text, status = f"Error: {error.strerror}{f': {error.filename}' * bool(error.filename)}.", 1
+    elif isinstance(error, ValueError | MemoryError | OSError):
+        text, status = f"Error: {console.reword(str(error) or type(error).__name__)}", 1
+    else:
+        what = console.reword(f"{type(error).__name__}: {error}").rstrip(".")
+        text, status = f"Error: unexpected {what}. Set GSURV_DEBUG=1 for the traceback.", 1
+    return " ".join([text, *(note for one in chain for note in getattr(one, "__notes__", []))]), status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    console = Console()
+    try:
+        with warnings.catch_warnings(), handling([signal.SIGTERM], console.stop):
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = console.warn  # type: ignore[assignment]
+            return gsurv.main(arguments, "gsurv", standalone_mode=False, obj=console) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except (Exception, KeyboardInterrupt) as error:
+        if os.environ.get("GSURV_DEBUG"):
+            raise
+        text, status = _explain(error, console)
+        click.echo(text, err=True)
+        return status

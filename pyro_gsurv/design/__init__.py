@@ -1,0 +1,1 @@
+"""What is learned once from training data, and the windows that it is applied to."""

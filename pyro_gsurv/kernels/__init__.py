@@ -1,0 +1,1 @@
+"""Compiled code. It is private: each part calls the kernels that it needs."""

@@ -1,0 +1,77 @@
+"""Time-rescaling residuals of the whole network."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from pyro_gsurv import style
+from pyro_gsurv.display import html_table
+from pyro_gsurv.results.likelihood import Observed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DRAWS = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Residuals:
+    """The integrated intensity between successive timestamps, indexed by the later one.
+
+    Under a true model these are independent and exponential with mean 1. `p` is exact for known parameters. It is too
+    high on the training window, whose events chose them, and too low where uncertain parameters matter.
+    """
+
+    values: pd.Series
+    ks: float
+    p: float
+
+    def _rows(self) -> list[tuple[str, str]]:
+        mean = f"{self.values.mean():.3f} (1 under the model)"
+        return [
+            ("timestamps", f"{len(self.values):,}"),
+            ("mean", mean),
+            ("KS distance", f"{self.ks:.4f}"),
+            ("p", f"{self.p:.2g}"),
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join(["Time-rescaling residuals", *(f"  {name:<13}{text}" for name, text in self._rows())])
+
+    def _repr_html_(self) -> str:
+        return html_table(self._rows(), caption="Time-rescaling residuals")
+
+    def plot(self) -> Figure:
+        """A QQ plot against the exponential distribution, with the pointwise 95% band of a true model."""
+        n = len(self.values)
+        ranks = np.unique(np.r_[np.linspace(1, n, 200), n + 1 - np.geomspace(1, n, 200)].round().astype(int))
+        low, middle, high = -np.log1p(-stats.beta.ppf([[0.025], [0.5], [0.975]], ranks, n + 1 - ranks))
+        figure, (panel,) = style.panels(1, size=(4.4, 3.8))
+        panel.fill_between(middle, low, high, color=style.MODEL, alpha=0.2, lw=0, label="95% band of a true model")
+        panel.plot(middle, middle, color=style.MODEL, lw=1)
+        panel.plot(middle, np.sort(self.values)[ranks - 1], ".", color=style.OBSERVED, ms=3, label="observed")
+        panel.set(xlabel="exponential quantile", ylabel="rescaled gap", title=f"Time rescaling: KS {self.ks:.3f}")
+        panel.legend(frameon=False, fontsize="small")
+        return figure
+
+
+def residuals(window: Observed, seed: int, progress: bool) -> Residuals:
+    line, times = window.context.timeline, np.unique(window.table.events[:, 2])
+    if not len(times):
+        raise ValueError("The window has no event, so there are no residuals.")
+    edges = np.maximum.accumulate(np.column_stack([times - line.tick, times]).ravel()) if line.tick else times
+    steps = window.each(lambda one: one.compensator(window.table, edges), "Residuals", progress, DRAWS).mean(0)
+    values = np.diff(steps, prepend=0.0)
+    if line.tick:  # the first firing of a tick is unobserved, so place it at random as the model would
+        silent, own = values.reshape(-1, 2).T
+        values = silent - np.log1p(np.random.default_rng(seed).random(len(own)) * np.expm1(-own))
+    test = stats.kstest(values, "expon")
+    index = line.axis.decode(line.decode(times)).rename("time")
+    return Residuals(
+        pd.Series(np.maximum(values, 0), index, name="residual"), float(test.statistic), float(test.pvalue)
+    )

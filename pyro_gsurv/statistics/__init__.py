@@ -1,0 +1,1 @@
+"""What a term can know of the history and of the nodes."""

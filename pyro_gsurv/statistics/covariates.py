@@ -1,0 +1,213 @@
+"""Covariates of nodes and dyads, from data frames."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyro_gsurv.data import RiskSet
+from pyro_gsurv.statistics.features import Kind
+
+MAX_COLUMNS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One number per dyad, from values looked up by label, so that it also serves nodes that appear later.
+
+    `first` is read at the source and `second` at the target; None stands for 1. A relation's `first` is indexed by
+    source labels and holds its values, and its `second` lists the targets. `spread` scales the prior of its
+    coefficient.
+    """
+
+    name: str
+    kind: int
+    first: pd.Series | None
+    second: pd.Series | None
+    spread: float = 1.0
+
+    @property
+    def role(self) -> int | None:
+        """0 if it describes the source alone, 1 if the target alone."""
+        return 0 if self.second is None else 1 if self.first is None else None
+
+    def attributes(self, risk: RiskSet) -> np.ndarray:
+        """The values at each node as a source and as a target, of shape (2, nodes)."""
+        out = np.ones((2, len(risk)))
+        for side, values in enumerate((self.first, self.second)):
+            if values is None or self.kind == Kind.RELATION:
+                continue
+            needed = risk.side == side if risk.bipartite else np.ones(len(risk), bool)
+            rows = values.index.get_indexer(risk.labels[needed])
+            if (rows < 0).all():
+                raise ValueError(
+                    f"The table of covariate {self.name!r} matches no node: it has labels such as "
+                    f"{values.index[:3].tolist()}, and the network has {risk.labels[needed][:3].tolist()}. "
+                    "Name the column of labels with node=, and give both the same type."
+                )
+            if (rows < 0).any():
+                missing = risk.labels[needed][rows < 0]
+                raise ValueError(
+                    f"The table of covariate {self.name!r} lacks {len(missing)} node(s), such as "
+                    f"{missing[:5].tolist()}. Add a row for each."
+                )
+            out[side, needed] = values.to_numpy()[rows]
+        return out
+
+    def links(self, risk: RiskSet) -> tuple[np.ndarray, np.ndarray]:
+        """A relation's keys (source * nodes + target) and values among these nodes."""
+        if self.kind != Kind.RELATION or self.first is None or self.second is None:
+            return np.empty(0, np.int64), np.empty(0)
+        u, v, value = risk.locate(self.first.index), risk.locate(self.second.index, 1), self.first.to_numpy()
+        if not risk.directed:
+            u, v, value = np.r_[u, v], np.r_[v, u], np.r_[value, value]
+        known = (u >= 0) & (v >= 0)
+        if not known.any():
+            raise ValueError(f"The relation {self.name!r} matches no pair of nodes. Check its labels and their type.")
+        keys, rows = np.unique(u[known] * len(risk) + v[known], return_index=True)
+        return keys, value[known][rows]
+
+
+def _column(table: pd.DataFrame, name: Any) -> pd.Series:
+    if name not in table.columns:
+        raise ValueError(f"The covariate table has no column {name!r}. Its columns are {list(table.columns)}.")
+    values = table[name]
+    empty = values.isna() | values.map(lambda x: (isinstance(x, str) and not x.strip()) or x in (np.inf, -np.inf))
+    if empty.any():
+        raise ValueError(
+            f"Column {name!r} of the covariate table has an empty or infinite cell at "
+            f"{values.index[empty][:5].tolist()}. Fill it in, for example with a category of its own."
+        )
+    return values
+
+
+def _spread(values: pd.Series) -> float:
+    return float(values.std(ddof=0) if values.nunique() > 2 else values.max() - values.min()) or 1.0
+
+
+class Covariate:
+    """A column of a table with one row per node.
+
+    `node` names the column of labels. By default that is the first column, or the index if one has been set. `targets`
+    is a second table for the targets of a bipartite network. Numbers keep their unit, so effects are per unit.
+    """
+
+    def __init__(self, table: pd.DataFrame, column: Any, node: Any = None, targets: pd.DataFrame | None = None) -> None:
+        self.name = f"{type(self).__name__.lower()}({column})"
+        self.values = self._read(table, column, node)
+        self.target_values = self.values if targets is None else self._read(targets, column, node)
+
+    @staticmethod
+    def _read(table: pd.DataFrame, column: Any, node: Any) -> pd.Series:
+        if node is None and table.index.name is None and table.columns[0] != column:
+            node = table.columns[0] if pd.api.types.is_integer_dtype(table.index) else None
+        if node is not None and node != table.index.name:
+            table = table.set_index(pd.Index(_column(table, node)))
+        if table.index.has_duplicates:
+            raise ValueError(
+                f"The table of covariate {column!r} has several rows for {table.index[table.index.duplicated()][0]!r}. "
+                "Keep one row per node, and name the column of labels with node=."
+            )
+        return _column(table, column)
+
+    def _levels(self, power: int = 1) -> list[Any]:
+        levels = sorted({*self.values, *self.target_values}, key=str)
+        if len(levels) ** power > MAX_COLUMNS:
+            raise ValueError(
+                f"{self.name} would need {len(levels) ** power} coefficients, and the limit is {MAX_COLUMNS}. "
+                "Merge its rare categories."
+            )
+        return levels
+
+    def _one_sided(self, values: pd.Series) -> dict[str, pd.Series]:
+        if pd.api.types.is_numeric_dtype(values):
+            return {self.name: values.astype(float) - values.mean()}
+        reference, *others = self._levels()
+        return {f"{self.name}: {level} vs {reference}": (values == level).astype(float) for level in others}
+
+    def columns(self, risk: RiskSet) -> list[Column]:
+        raise NotImplementedError
+
+
+class Sender(Covariate):
+    """The source's value (the sum of both ends' if undirected). Categories are compared with the first."""
+
+    def columns(self, risk: RiskSet) -> list[Column]:
+        return [Column(name, Kind.PRODUCT, x, None, _spread(x)) for name, x in self._one_sided(self.values).items()]
+
+
+class Receiver(Covariate):
+    """The target's value. Categories are compared with the first."""
+
+    def columns(self, risk: RiskSet) -> list[Column]:
+        if not risk.directed:
+            raise ValueError(f"An undirected network has no receivers. Use gs.Sender in place of {self.name}.")
+        return [Column(n, Kind.PRODUCT, None, x, _spread(x)) for n, x in self._one_sided(self.target_values).items()]
+
+
+class Same(Covariate):
+    """1 if both ends have the same value."""
+
+    def columns(self, risk: RiskSet) -> list[Column]:
+        codes, n = pd.factorize(pd.concat([self.values, self.target_values]))[0].astype(float), len(self.values)
+        first, second = pd.Series(codes[:n], self.values.index), pd.Series(codes[n:], self.target_values.index)
+        return [Column(self.name, Kind.SAME, first, second)]
+
+
+class Difference(Covariate):
+    """The absolute difference between the two ends' numbers."""
+
+    def columns(self, risk: RiskSet) -> list[Column]:
+        if not all(map(pd.api.types.is_numeric_dtype, (self.values, self.target_values))):
+            raise ValueError(f"{self.name} needs numbers. For categories use gs.Same or gs.Categories.")
+        first, second = self.values.astype(float), self.target_values.astype(float)
+        return [Column(self.name, Kind.DIFFERENCE, first, second, _spread(first))]
+
+
+class Categories(Covariate):
+    """An effect for each pair of categories, compared with the first category paired with itself."""
+
+    def columns(self, risk: RiskSet) -> list[Column]:
+        levels = self._levels(power=2)
+        pairs = (
+            itertools.product(levels, levels) if risk.directed else itertools.combinations_with_replacement(levels, 2)
+        )
+        return [
+            Column(
+                f"{self.name}: {a} {'→' if risk.directed else '–'} {b}",
+                Kind.PRODUCT,
+                (self.values == a).astype(float),
+                (self.target_values == b) * (0.5 if a == b and not risk.directed else 1.0),  # both orders are summed
+            )
+            for a, b in list(pairs)[1:]
+        ]
+
+
+class Relation(Covariate):
+    """A sparse relation such as "reports to": 1 (or the `value` column) for the listed pairs, and 0 for the rest.
+
+    `source` and `target` name the columns of labels, by default the first two.
+    """
+
+    def __init__(
+        self, table: pd.DataFrame, name: str, source: Any = None, target: Any = None, value: Any = None
+    ) -> None:
+        self.name = name
+        u = _column(table, table.columns[0] if source is None else source)
+        v = _column(table, table.columns[1] if target is None else target)
+        x = np.ones(len(table)) if value is None else _column(table, value).to_numpy(float)
+        self.values, self.target_values = pd.Series(x, pd.Index(u)), pd.Series(x, pd.Index(v))
+
+    def columns(self, risk: RiskSet) -> list[Column]:
+        u, v = pd.factorize(self.values.index.append(self.target_values.index))[0].reshape(2, -1)
+        ends = [u, v] if risk.directed else [np.minimum(u, v), np.maximum(u, v)]
+        clash = self.values.groupby(ends).transform("nunique").to_numpy() > 1
+        if clash.any():
+            pair = self.values.index[clash][0], self.target_values.index[clash][0]
+            raise ValueError(f"The relation {self.name!r} has several values for the pair {pair}. Keep one.")
+        size = float(np.sqrt((self.values**2).mean())) or 1.0
+        return [Column(self.name, Kind.RELATION, self.values, self.target_values, size)]
