@@ -10,9 +10,9 @@ import torch
 def algorithm_one(fit, events):
     """Events per second of the paper's Algorithm 1 in NumPy, for a fitted MarkovPWC: every step visits every dyad."""
     context, intensity, rng = fit.context, fit.posterior.intensity(0), np.random.default_rng(0)
-    n, (term,) = len(context.risk), intensity.clocks
-    base = intensity.base.rates(context, *np.divmod(np.arange(n * n), n)).numpy() * (1 - np.eye(n).ravel())
-    features, cuts = [context.features[name] for name in term.clock.features], np.array(term.hazard.cuts)
+    n, (rate, term) = len(context.risk), intensity.terms
+    base = rate.rates(context, *np.divmod(np.arange(n * n), n)).numpy() * (1 - np.eye(n).ravel())
+    features, cuts = [context.features[name] for name in term.features], np.array(term.hazard.cuts)
     last, volume, degree = np.full((n, n), -np.inf), np.zeros((n, n)), np.zeros(n)
     live, rates = np.empty(0, int), np.empty((0, len(cuts) + 1))
     now, previous, done, life, began = 0.0, 0.0, 0, features[0].half_life, time.perf_counter()

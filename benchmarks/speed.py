@@ -21,12 +21,11 @@ from pathlib import Path
 import baselines
 import joblib
 import numpy as np
-import pyro
 import scaling
 from logs import LOGS
 
 import pyro_gsurv as gs
-from pyro_gsurv.inference.target import Target
+from pyro_gsurv.inference.log_posterior import LogPosterior
 from pyro_gsurv.resources import one_torch_thread
 
 PATIENCE = 30
@@ -56,10 +55,10 @@ def collegemsg(model):
     warm_up()
     name, network = type(model).__name__, timed("CollegeMsg: reading", LOGS["collegemsg"])
     data = timed(f"{name}: scales from the data", lambda: gs.prepare(network))
-    target = timed(f"{name}: history pass", lambda: Target(model, data))
-    with one_torch_thread(), pyro.validation_enabled(False):
-        target.gradient(target.start)
-        timed(f"{name}: one gradient", lambda: target.gradient(target.start))
+    posterior = timed(f"{name}: history pass", lambda: LogPosterior(model, data))
+    with one_torch_thread():
+        posterior.gradient(posterior.start)
+        timed(f"{name}: one gradient", lambda: posterior.gradient(posterior.start))
     timed(f"{name}: MAP", lambda: gs.fit(model, network, "map", progress=False))
     fit = timed(f"{name}: SVI", lambda: gs.fit(model, network, progress=False))
     timed(f"{name}: 100 replicates", lambda: fit.simulate(100, seed=0))

@@ -4,25 +4,30 @@ from importlib.metadata import version
 
 from pyro_gsurv import datasets, resources  # noqa: F401  (resources quiets tqdm before Pyro imports it)
 from pyro_gsurv.checks import Check, burstiness, check
+from pyro_gsurv.conforming import ConformanceError, conformance
 from pyro_gsurv.data import RiskSet, TemporalNetwork
+from pyro_gsurv.data.events import Event
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.evaluation import Evaluation, dyglib_split, evaluate
-from pyro_gsurv.fitting import ConvergenceWarning, compare, fit, from_parameters, load
+from pyro_gsurv.fitting import ConvergenceWarning, compare, fit, from_draws, from_parameters, load
+from pyro_gsurv.history.queries import Queries
 from pyro_gsurv.inference.estimators import Contrastive, Sampled
+from pyro_gsurv.inference.guide import FisherNormal
 from pyro_gsurv.io.reading import read_events
 from pyro_gsurv.models.data import Data, prepare
 from pyro_gsurv.models.multiclock import MultiClock
 from pyro_gsurv.models.paper import EdgePoisson, MarkovPWC
 from pyro_gsurv.process.distribution import CapWarning, NetworkProcess
-from pyro_gsurv.results.fit import Fit
+from pyro_gsurv.result import Fit
 from pyro_gsurv.results.spells import spells
-from pyro_gsurv.statistics.covariates import Categories, Difference, Receiver, Relation, Same, Sender
+from pyro_gsurv.statistics.covariates import Categories, Difference, Group, Receiver, Relation, Same, Sender
 from pyro_gsurv.statistics.features import Feature
+from pyro_gsurv.statistics.statistic import Statistic
 from pyro_gsurv.terms.base import ConstantRate, LatentRate
 from pyro_gsurv.terms.broadcast import Broadcast
 from pyro_gsurv.terms.calendar import Calendar
-from pyro_gsurv.terms.clocks import DyadClock, PairClock, PartnerRule, ReceiverClock, SenderClock
+from pyro_gsurv.terms.choices import Choice, PartnerRule
 from pyro_gsurv.terms.hazards import (
     Exponential,
     Gompertz,
@@ -33,6 +38,8 @@ from pyro_gsurv.terms.hazards import (
     PiecewiseConstant,
     Weibull,
 )
+from pyro_gsurv.terms.named_clocks import DyadClock, PairClock, ReceiverClock, SenderClock
+from pyro_gsurv.terms.term import Term
 
 __version__ = version("pyro-gsurv")
 
@@ -42,6 +49,8 @@ __all__ = [
     "CapWarning",
     "Categories",
     "Check",
+    "Choice",
+    "ConformanceError",
     "ConstantRate",
     "Context",
     "Contrastive",
@@ -51,10 +60,13 @@ __all__ = [
     "DyadClock",
     "EdgePoisson",
     "Evaluation",
+    "Event",
     "Exponential",
     "Feature",
+    "FisherNormal",
     "Fit",
     "Gompertz",
+    "Group",
     "Hazard",
     "LatentRate",
     "LogLogistic",
@@ -66,6 +78,7 @@ __all__ = [
     "PairClock",
     "PartnerRule",
     "PiecewiseConstant",
+    "Queries",
     "Receiver",
     "ReceiverClock",
     "Relation",
@@ -74,16 +87,20 @@ __all__ = [
     "Sampled",
     "Sender",
     "SenderClock",
+    "Statistic",
     "TemporalNetwork",
+    "Term",
     "Timeline",
     "Weibull",
     "burstiness",
     "check",
     "compare",
+    "conformance",
     "datasets",
     "dyglib_split",
     "evaluate",
     "fit",
+    "from_draws",
     "from_parameters",
     "load",
     "prepare",

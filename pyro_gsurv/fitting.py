@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,20 @@ import torch
 
 from pyro_gsurv import storage
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.design import windows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.evaluation.fits import named
-from pyro_gsurv.inference.methods import Diagnostics, Settings, infer
-from pyro_gsurv.inference.program import Program, Run, centre, prior_draws, shape_of
+from pyro_gsurv.inference.diagnostics import Diagnostics, chain_problems, worst_mixing
+from pyro_gsurv.inference.guide import MAX_STEPS
+from pyro_gsurv.inference.methods import Inferred, Settings, infer
+from pyro_gsurv.inference.program import Program, prior_draws
 from pyro_gsurv.models.data import Data, prepare
+from pyro_gsurv.models.learning import require_whole
 from pyro_gsurv.process.distribution import NetworkProcess
-from pyro_gsurv.results import likelihood
-from pyro_gsurv.results.fit import Fit
+from pyro_gsurv.result import Fit
+from pyro_gsurv.results import given, likelihood
 from pyro_gsurv.results.posterior import Posterior
 from pyro_gsurv.statistics.covariates import Covariate
-from pyro_gsurv.terms.part import as_tensor
 
 METHODS = ("map", "svi", "nuts", "prior")
 
@@ -54,12 +58,33 @@ def _data(network: TemporalNetwork, covariates: Sequence[Covariate], context: Co
         return prepare(network, covariates)
     if covariates:
         raise ValueError("A context holds its own covariates. Give them to gs.prepare, not here.")
-    if network.capped:
-        raise ValueError(
-            "This replicate hit its event cap, so it is not whole. Simulate again with a larger max_events."
-        )
-    context, events = context.replace(risk=context.risk.extend(network.risk)).observing(network)
-    return Data(context, torch.from_numpy(events))
+    require_whole(network)
+    own, events = windows.observed(context, network)
+    return Data.of(own.for_training(), events)
+
+
+def _result(
+    program: Program, data: Data, network: TemporalNetwork, inferred: Inferred, size: int, seed: int, progress: bool
+) -> Fit:
+    if problems := inferred.diagnostics.problems:
+        warnings.warn(f"The fit has not converged: {'; and '.join(problems)}.", ConvergenceWarning, stacklevel=3)
+    values = inferred.draws
+    if (
+        values
+        and not any(np.ptp(draws, axis=0).any() for draws in values.values())
+        and inferred.diagnostics.chains == 1
+    ):
+        values, size = {name: draws[:1] for name, draws in values.items()}, 1  # a point has no intervals
+    return Fit(
+        name=getattr(program, "__name__", type(program).__name__),
+        model=program,
+        posterior=Posterior.of(program, data, values, size, seed),
+        network=network,
+        diagnostics=inferred.diagnostics,
+        losses=inferred.losses,
+        _make_guide=inferred.guide,
+        progress=progress,
+    )
 
 
 def fit(
@@ -70,11 +95,13 @@ def fit(
     *,
     covariates: Sequence[Covariate] = (),
     context: Context | None = None,
+    guide: Any = None,
+    init: Fit | None = None,
     draws: int = 200,
     refine: bool | None = None,
     chains: int = 4,
     warmup: int = 200,
-    max_steps: int = 1500,
+    max_steps: int = MAX_STEPS,
     estimator: Any = "auto",
     device: str = "cpu",
     progress: bool = True,
@@ -93,6 +120,11 @@ def fit(
         to.
     context
         Fixes the units, cuts, features and covariates, which otherwise come from this network. See `gs.prepare`.
+    guide
+        For SVI: a Pyro autoguide class such as ``AutoNormal``, which is started at the mode, or any Pyro guide. Stock
+        SVI trains it, and the draws are its own. By default the guide is a `FisherNormal`.
+    init
+        An earlier fit to start from. Nodes and other labels are matched by name, and the rest starts as usual.
     draws
         To keep; for NUTS, per chain.
     refine
@@ -124,19 +156,52 @@ def fit(
         torch.ones(1, dtype=torch.float64, device=device).item()
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ValueError(f"torch cannot compute in float64 on the device {device!r} here. Use device='cpu'.") from error
+    if guide is not None and (method != "svi" or refine or not callable(guide)):
+        raise ValueError(
+            "guide must be a Pyro guide or an autoguide class. It goes with method='svi', and is not refined."
+        )
+    if not isinstance(init, Fit | None):
+        raise TypeError(
+            f"init must be an earlier fit, not a {type(init).__name__}. For values, see gs.from_parameters."
+        )
     data, seed = _data(network, covariates, context), int(seed)
     if method == "prior":
-        values, diagnostics = prior_draws(program, data, draws, seed), Diagnostics(method)
+        inferred = Inferred(prior_draws(program, data, draws, seed), Diagnostics(method))
     else:
-        settings = Settings(method, seed, draws, max_steps, estimator, refine, chains, warmup, str(device), progress)
-        values, diagnostics = infer(program, data, settings)
-    data.context.cache.pop("table", None)
-    if diagnostics.problems:
-        warnings.warn(
-            f"The fit has not converged: {'; and '.join(diagnostics.problems)}.", ConvergenceWarning, stacklevel=2
+        initial = None if init is None else partial(given.starting_value, init.posterior, data.context)
+        settings = Settings(
+            method, seed, draws, max_steps, estimator, refine, chains, warmup, str(device), progress, guide, initial
         )
-    size = len(next(iter(values.values()), range(draws)))
-    return Fit(Posterior(program, data.context, values, size, seed), network, diagnostics, progress)
+        inferred = infer(program, data, settings)
+    size = len(next(iter(inferred.draws.values()), range(draws)))
+    return _result(program, data, network, inferred, size, seed, progress)
+
+
+def from_draws(
+    model: Program,
+    network: TemporalNetwork,
+    draws: Mapping[str, Any],
+    *,
+    covariates: Sequence[Covariate] = (),
+    context: Context | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Fit:
+    """A fit from stock Pyro's samples by site name, such as ``mcmc.get_samples()`` or those of `Predictive`.
+
+    Give the `covariates`, or the `context`, of the data that Pyro was given. With ``group_by_chain=True``, several
+    chains are kept apart and must agree. A `pyro.param` that is not among the draws comes from the parameter store.
+    `seed` fixes what is drawn for unseen nodes.
+    """
+    program, data = _program(model), _data(network, covariates, context)
+    values, chains, per_chain = given.arrange_draws(program, data, draws)
+    mixing: dict[str, Any] = {}
+    if chains > 1:
+        moving = np.concatenate([x.reshape(chains, per_chain, -1) for x in given.shared(program, data, values)], -1)
+        mixing = worst_mixing(moving[..., np.ptp(moving, axis=(0, 1)) > 0])
+    problems = tuple(chain_problems(mixing.get("max_r_hat"), ()))
+    inferred = Inferred(values, Diagnostics("draws", chains=chains, problems=problems, **mixing))
+    return _result(program, data, network, inferred, chains * per_chain, seed, progress)
 
 
 def from_parameters(
@@ -151,46 +216,18 @@ def from_parameters(
     `model` is a list of terms, or a program with `parameters` by site name, in model time. These are broadcast to the
     site's shape, and a site left out takes its prior's median. `context` is a `Context`, or a network to take one from.
     """
-    program, given = _program(model), dict(parameters or {})
-    network = None if isinstance(context, Context) else context
-    context = context if isinstance(context, Context) else prepare(context).context
-
-    def choose(site: dict[str, Any]) -> torch.Tensor:
-        if site["name"] not in given:
-            return centre(site["fn"])
-        value, shape = as_tensor(given[site["name"]]), shape_of(site["fn"])
-        if value.dim() > len(shape) or any(
-            a not in (1, b) for a, b in zip(value.shape[::-1], shape[::-1], strict=False)
-        ):
-            raise ValueError(
-                f"The site {site['name']!r} has shape {tuple(shape)}, but its value has {tuple(value.shape)}."
-            )
-        if not site["fn"].support.check(value.expand(shape)).all():
-            raise ValueError(f"The value of {site['name']!r} is outside its prior's support, {site['fn'].support}.")
-        return value.expand(shape)
-
-    values = {
-        site["name"]: site["value"].detach().numpy()[None].copy() for site in Run(program, Data(context), choose).latent
-    }
-    if unknown := set(given) - set(values):
-        raise ValueError(f"The model has no site {min(unknown)!r}. It has {list(values)}.")
-    network = context.decode(np.empty((0, 3))) if network is None else network
-    return Fit(Posterior(program, context, values, 1), network, Diagnostics("given"), progress)
+    program = _program(model)
+    if isinstance(context, Context):
+        data, network = Data(context.for_training()), context.decode()
+    else:
+        data, network = prepare(context), context
+    inferred = Inferred(given.one_draw(program, data, parameters or {}), Diagnostics("given"))
+    return _result(program, data, network, inferred, 1, 0, progress)
 
 
 def load(path: str | os.PathLike[str], model: Any = None, *, progress: bool = True) -> Fit:
-    """Open a saved fit. It holds no code, so your own program, function or unusual prior needs `model` again."""
-    saved = storage.read(path)
-    if model is None and saved["model"] is None:
-        raise ValueError(f"{path} was fitted with code of your own ({saved['name']}). Pass the same model as model=.")
-    program = saved["model"] if model is None else _program(model)
-    posterior = Posterior(program, saved["context"], saved["draws"], saved["size"], saved["seed"])
-    result = Fit(posterior, saved["network"], saved["diagnostics"], progress)
-    if not np.allclose(result._fingerprint(), saved["fingerprint"], rtol=1e-7, atol=1e-7):
-        raise ValueError(
-            f"This model does not give the numbers that {saved['name']} gave in {path}. Pass the same model."
-        )
-    return result
+    """Open a saved fit. It holds no code, so a part or a function of your own needs the same `model` again."""
+    return Fit(*storage.load(path, None if model is None else _program(model)), progress=progress)
 
 
 def compare(
@@ -203,10 +240,11 @@ def compare(
     Draws are averaged within each, and the standard errors come from the spread among them. ``difference`` is from the
     best fit.
     """
-    windows, progress = {}, False
+    observed, progress = {}, False
     for name, one in named(fits).items():
         assert isinstance(one, Fit)
-        windows[name], progress = one._observed(test, history), progress or one.progress
+        observed[name] = one._observed(test, history, likelihood.COMPARED_DRAWS)
+        progress |= one.progress
         if (
             len(one.network)
             and len(test)
@@ -216,6 +254,6 @@ def compare(
             raise ValueError(
                 f"{name} was trained on part of this window. Compare on later events, from network.split()."
             )
-    if not windows or not len(test):
+    if not observed or not len(test):
         raise ValueError("compare needs at least one fit, and a window with events.")
-    return likelihood.compare(windows, progress)
+    return likelihood.compare(observed, progress)

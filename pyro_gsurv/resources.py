@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import joblib
 import psutil
 import torch
+from threadpoolctl import threadpool_limits
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "IProgress not found")  # the text bar serves a notebook without widgets
     from tqdm.auto import tqdm
 
 T = TypeVar("T")
+
+
+class Memo:
+    """Values that follow from their owner alone, each computed once."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+
+    def __call__(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._values:
+            self._values[key] = compute()
+        return self._values[key]
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
@@ -32,15 +46,59 @@ def progress_bar(label: str, show: bool, total: int | None = None, delay: float 
     return tqdm(desc=label, total=total, disable=not show, delay=delay, leave=False, mininterval=0.5)
 
 
+class _SharedSetting:
+    """A setting of the whole process that threads may need at once. The first to come saves it for them all."""
+
+    def __init__(self, save: Callable[[], Any]) -> None:
+        self.save = save
+        self.saved: Any = None
+        self.users: list[int] = []
+        self.lock = threading.Lock()
+
+    @contextmanager
+    def held(self, release: Callable[[Any, list[int]], None]) -> Iterator[None]:
+        """On leaving, `release` is given what was saved, and the threads that still hold the setting."""
+        thread = threading.get_ident()
+        with self.lock:
+            if not self.users:
+                self.saved = self.save()
+            self.users.append(thread)
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.users.remove(thread)
+                release(self.saved, self.users)
+
+
+_TORCH_THREADS = _SharedSetting(torch.get_num_threads)
+_BLAS_THREADS = _SharedSetting(lambda: threadpool_limits(1, "blas"))
+
+
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
     """Keeps torch's threads from spinning against ours, and its sums the same on any number of cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+
+    def release(threads: int, users: list[int]) -> None:
+        if threading.get_ident() not in users:  # each thread has a count of its own
+            torch.set_num_threads(threads)
+
+    with _TORCH_THREADS.held(release):
+        torch.get_num_threads()  # a thread's first use of torch resets its count, so let that happen now
+        torch.set_num_threads(1)
         yield
-    finally:
-        torch.set_num_threads(threads)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """As `one_torch_thread`, for NumPy's and SciPy's linear algebra too."""
+
+    def release(limits: Any, users: list[int]) -> None:
+        if not users:
+            limits.restore_original_limits()
+
+    with one_torch_thread(), _BLAS_THREADS.held(release):
+        yield
 
 
 def _run_group(function: Callable[..., T], jobs: Sequence[Any]) -> list[T]:
@@ -49,17 +107,26 @@ def _run_group(function: Callable[..., T], jobs: Sequence[Any]) -> list[T]:
 
 
 def parallel(
-    function: Callable[[Any], T], jobs: Sequence[Any], label: str, show: bool, prefer: str = "threads", group: int = 1
+    function: Callable[[Any], T],
+    jobs: Sequence[Any],
+    label: str,
+    show: bool,
+    prefer: str = "threads",
+    group: int = 1,
+    in_process: bool = False,
 ) -> Iterator[T]:
     """Map through joblib, in order. ``joblib.parallel_config`` picks the backend and the number of workers.
 
-    Without it, all cores are used. `group` jobs travel together, which saves sending `function` for each.
+    Without it, all cores are used. `group` jobs travel together, which saves sending `function` for each. With
+    `in_process`, the workers are threads whatever the configuration.
     """
     backend, n_jobs = joblib.parallel.get_active_backend()  # asked for threads, it would answer with one job
     groups = [jobs[first : first + group] for first in range(0, len(jobs), group)]
-    workers = 1 if len(groups) == 1 else n_jobs or -1
     run = joblib.Parallel(
-        workers, prefer=prefer, return_as="generator" if backend.supports_return_generator else "list"
+        1 if len(groups) <= 1 else n_jobs or -1,
+        backend="threading" if in_process else None,
+        prefer=prefer,
+        return_as="generator" if backend.supports_return_generator else "list",
     )
     with one_torch_thread(), progress_bar(label, show, len(jobs)) as bar:
         for results in run(joblib.delayed(_run_group)(function, part) for part in groups):

@@ -9,8 +9,7 @@ def pytest_configure(config):
         return
     sources = [path for path in PACKAGE.rglob("*.py") if "kernels.compiling import" in path.read_text("utf-8")]
     newest = max(
-        path.stat().st_mtime
-        for path in [*sources, PACKAGE / "kernels/compiling.py", PACKAGE / "statistics/features.py"]
+        path.stat().st_mtime for path in [*sources, PACKAGE / "kernels/compiling.py", PACKAGE / "kernels/codes.py"]
     )
     for index in PACKAGE.rglob("*.nbi"):
         if index.stat().st_mtime < newest:

@@ -12,9 +12,10 @@ import worlds
 from scipy import stats
 
 import pyro_gsurv as gs
-from pyro_gsurv.inference.target import Target
+from pyro_gsurv.design import dyads
+from pyro_gsurv.inference.log_posterior import LogPosterior
 from pyro_gsurv.process import table
-from pyro_gsurv.terms import base, dyads
+from pyro_gsurv.terms import base
 
 
 def estimates(case, estimator, passes, n=None):
@@ -27,9 +28,9 @@ def estimates(case, estimator, passes, n=None):
         pyro.sample("events", gs.NetworkProcess(terms, data.context), obs=data.events)
 
     data = gs.Data(worlds.context(world), value)
-    process, stream = gs.NetworkProcess(terms, data.context), estimator.stream(Target(program, data), rng)
-    steps = passes * getattr(estimator, "slices", len(process.intensity.table(value).batches))
-    values = [sum(likelihood(process.intensity)).item() for likelihood in itertools.islice(stream, steps)]
+    process, stream = gs.NetworkProcess(terms, data.context), estimator.stream(LogPosterior(program, data), rng)
+    steps = passes * getattr(estimator, "slices", len(worlds.table(process, value).batches))
+    values = [sum(likelihood(worlds.intensity(process))).item() for likelihood in itertools.islice(stream, steps)]
     return process.log_prob(value).item(), np.reshape(values, (passes, -1)).mean(1)
 
 
@@ -87,9 +88,9 @@ def test_chains_refuse_an_estimated_likelihood(exact):
 @pytest.mark.parametrize("options", [{}, {"activation": torch.exp}], ids=["compiled", "torch"])
 def test_a_gradient_in_batches_blocks_and_tiles_is_the_whole_gradient(options, monkeypatch):
     def gradient():
-        target = Target(gs.MultiClock(dimensions=2, **options), gs.prepare(logs.network()))
-        value, slope = target.gradient(np.linspace(-2, 0, len(target.start)))
-        return len(target.table.batches), np.append(slope, value)
+        posterior = LogPosterior(gs.MultiClock(dimensions=2, **options), gs.prepare(logs.network()))
+        value, slope = posterior.gradient(np.linspace(-2, 0, len(posterior.start)))
+        return len(posterior.table.batches), np.append(slope, value)
 
     whole = gradient()[1]
     monkeypatch.setattr(table, "BATCH_EVENTS", 30)

@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.evaluation import baselines, dyglib_split, evaluate, metrics, negatives
-from pyro_gsurv.evaluation.task import Queries, Task
+from pyro_gsurv.evaluation.task import Links, Task
 
 KINDS = {"directed": {}, "undirected": {"directed": False}, "bipartite": {"bipartite": True}}
 PROTOCOLS = ["paper", "dyglib", "ranking"]
@@ -83,7 +83,7 @@ def test_the_standard_error_allows_for_dependence():
 def test_baselines_agree_with_a_scan_of_strictly_earlier_events(net):
     task, rng, size = Task.of(net, net), np.random.default_rng(0), 250
     moment = np.searchsorted(net.time, np.sort(rng.choice(net.time, size)))
-    queries = Queries(*rng.integers(len(net.risk), size=(2, size)), moment)
+    queries = Links(*rng.integers(len(net.risk), size=(2, size)), moment)
     learnt = rng.integers(len(net.time), size=size)
     events = list(zip(net.source, net.target, net.time, net.count, strict=True))
     attachment, recency, banks = [], [], []
@@ -108,7 +108,7 @@ def test_ranks_agree_with_scipy_among_the_destinations_at_risk(net):
     ranks = {"Model": [], "Recency": [], "Preferential attachment": []}
     for u, v, moment in zip(events.source, events.target, events.moment, strict=True):
         nodes = np.flatnonzero(net.risk.contains(u, np.arange(len(labels)), net.time[moment]))
-        queries = Queries(np.full(len(nodes), u), nodes, np.full(len(nodes), moment))
+        queries = Links(np.full(len(nodes), u), nodes, np.full(len(nodes), moment))
         scores = [
             fit.rule(labels[u], labels[nodes]),
             baselines.recency(task, queries),

@@ -14,9 +14,9 @@ import torch
 import worlds
 
 import pyro_gsurv as gs
-from pyro_gsurv.history import replay
+from pyro_gsurv.design import dyads
+from pyro_gsurv.history import history
 from pyro_gsurv.process import table
-from pyro_gsurv.terms import dyads
 
 CASES = [
     *worlds.KINDS,
@@ -140,10 +140,10 @@ def test_batches_chunks_and_blocks_add_up_to_the_whole(case, monkeypatch):
     value = worlds.value(worlds.random_events(world, np.random.default_rng(0), world.start, world.end, 15))
     whole = worlds.process(world).log_prob(value).item()
     monkeypatch.setattr(table, "BATCH_EVENTS", 5)
-    monkeypatch.setattr(replay, "CHUNK", 3)
+    monkeypatch.setattr(history, "CHUNK", 3)
     monkeypatch.setattr(dyads, "BLOCK", 4)
     process = worlds.process(world)
-    assert len(process.intensity.table(value).batches) > 2
+    assert len(worlds.table(process, value).batches) > 2
     assert process.log_prob(value).item() == pytest.approx(whole, rel=1e-12)
 
 

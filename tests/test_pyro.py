@@ -10,14 +10,15 @@ from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
 from pyro.infer.autoguide import AutoNormal, init_to_median
 
 import pyro_gsurv as gs
-from pyro_gsurv.inference.program import prior_draws, seeded
+from pyro_gsurv.inference.program import prior_draws
 
 pytestmark = pytest.mark.parametrize("model", logs.MODELS, ids=logs.name)
 
 
 @pytest.fixture
 def data():
-    with seeded(0), pyro.get_param_store().scope():
+    with torch.random.fork_rng(), pyro.get_param_store().scope():
+        torch.manual_seed(0)
         yield gs.prepare(logs.network())
 
 

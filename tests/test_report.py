@@ -97,14 +97,16 @@ def test_a_map_of_noise_says_so(small, sd, noisy):
 
 
 def test_effects_are_the_largest_whose_intervals_exclude_one(small):
-    ratios = {"volume_long": (1.5, 1.2, 2), "same(team)": (0.4, 0.3, 0.6), "sent": (9, 0.9, 20)}
+    ratios = {"pair's events (long)": (1.5, 1.2, 2), "same(team)": (0.4, 0.3, 0.6), "sent": (9, 0.9, 20)}
     rows = [
-        ("reply", feature, piece, *(values if piece[0] == "2" else (50, 40, 60)))
-        for feature, values in ratios.items()
-        for piece in ("1: to 5 s", "2: to 1 h", "3: later")
+        ("reply", label.upper(), label, piece, wait, *(values if piece == 1 else (50, 40, 60)))
+        for label, values in ratios.items()
+        for piece, wait in enumerate(("up to 5 s", "5 s to 1 h", "over 1 h"))
     ]
-    table = pd.DataFrame(rows, columns=["term", "feature", "piece", "ratio", "ratio_low", "ratio_high"])
-    effects = page._effects(replace(small, tables={"hazard_ratios": table}))
+    table = pd.DataFrame(
+        rows, columns=["term", "feature", "label", "piece", "wait", "ratio", "ratio_low", "ratio_high"]
+    )
+    effects = page._effects(replace(small, ratios=table))
     assert [(row["feature"], row["wait"], row["ratio"]) for row in effects["largest"]] == [
         ("same(team)", "5 s to 1 h", 0.4),
         ("pair's events (long)", "5 s to 1 h", 1.5),
@@ -115,10 +117,11 @@ def test_effects_are_the_largest_whose_intervals_exclude_one(small):
     assert figure.axes[0].lines[1].get_xdata().tolist() == [1.5, 0.4, 9]
 
 
-def test_the_plots_understand_the_librarys_pieces(small):
-    spans = list(plots.waits(small.tables["hazard_ratios"]["piece"].unique()).values())
+def test_pieces_and_features_are_put_into_words(small):
+    spans = small.ratios["wait"].unique()
     cuts = [small.fit.context.timeline.describe(cut) for cut in small.fit.context.cuts]
     assert (spans[0], spans[-1], len(spans)) == (f"up to {cuts[0]}", f"over {cuts[-1]}", len(cuts) + 1)
+    assert small.ratios.set_index("feature")["label"]["volume_medium"].iloc[0] == "pair's events (medium)"
 
 
 def test_shares_are_not_rounded_to_certainty():

@@ -10,7 +10,7 @@ import reference as ref
 import worlds
 
 import pyro_gsurv as gs
-from pyro_gsurv.history import replay
+from pyro_gsurv.history import history as compiled_history
 from pyro_gsurv.results import scoring
 
 CASES = [
@@ -78,7 +78,7 @@ def test_a_history_may_hold_self_loops_that_the_model_does_not(case):
 @pytest.mark.parametrize("case", ["directed senders broadcast", "undirected"])
 def test_small_blocks_give_the_same_scores(case, monkeypatch):
     monkeypatch.setattr(scoring, "BLOCK_ROWS", 17)
-    monkeypatch.setattr(replay, "CHUNK", 3)
+    monkeypatch.setattr(compiled_history, "CHUNK", 3)
     assert_scores(*observed(case))
 
 
@@ -124,40 +124,6 @@ def test_events_at_or_after_a_query_cannot_change_its_score(growing):
     )
     pd.testing.assert_frame_equal(whole[:-5], earlier, rtol=1e-12)
     assert not np.allclose(inclusive["intensity"], earlier["intensity"], rtol=1e-3)
-
-
-def test_scoring_resumes_where_it_stopped_and_gives_what_a_fresh_start_would(growing, monkeypatch):
-    fit, network = growing
-    replayed, kernel = [], replay._replay
-
-    def counting(rules, state, events, first, stop, *rest):
-        replayed.append(stop - first)
-        kernel(rules, state, events, first, stop, *rest)
-
-    def score(fit, history):
-        replayed.clear()
-        return fit.score(all_dyads(history, history.end + 0.1), history=history)
-
-    monkeypatch.setattr(replay, "_replay", counting)
-    histories = [network.head(len(fit.network) + more) for more in (0, 1, 4, 10, 25, 60)]
-    assert len(histories[-1].nodes) > len(histories[0].nodes) + 1
-    score(fit, histories[0])
-    for previous, history in zip(histories, histories[1:], strict=False):
-        resumed = score(fit, history)
-        assert sum(replayed) == len(history) - len(previous)
-        fresh = score(replace(fit, posterior=replace(fit.posterior)), history)
-        assert sum(replayed) == len(history)
-        pd.testing.assert_frame_equal(resumed, fresh, rtol=1e-10)
-
-
-def test_scoring_does_not_resume_from_another_history(growing):
-    fit, network = growing
-    options = {"directed": network.directed, "bipartite": network.bipartite}
-    other = gs.TemporalNetwork.from_frame(network.to_frame().drop(index=len(network) - 20), **options)
-    for first, history, time in ((other, network, network.end + 1), (network, network, network.end - 50)):
-        fit.score(all_dyads(first, network.end - 1), history=first)
-        queries, fresh = all_dyads(history, time), replace(fit, posterior=replace(fit.posterior))
-        pd.testing.assert_frame_equal(fit.score(queries, history=history), fresh.score(queries, history=history))
 
 
 def test_an_unseen_node_is_scored_from_the_prior_with_a_wide_interval():

@@ -14,7 +14,7 @@ import worlds
 from scipy import stats
 
 import pyro_gsurv as gs
-from pyro_gsurv.inference.program import seeded
+from pyro_gsurv.inference.program import exclusive
 
 
 def replicates(world, n):
@@ -74,7 +74,7 @@ def test_the_score_of_simulated_networks_has_mean_zero(case):
     world = worlds.random_world(*worlds.case(case), level=-0.8)
     terms = worlds.terms(world)
     process, parameters = gs.NetworkProcess(terms, worlds.context(world)), worlds.parameters(terms)
-    with seeded(0):
+    with exclusive():
         values = process.sample((40 if "smooth" in case else 100,))
     leaves = [tensor.requires_grad_() for tensor in parameters.values()]
     scores = [torch.autograd.grad(process.log_prob(value), leaves, materialize_grads=True) for value in values]
@@ -99,11 +99,15 @@ def test_each_pool_supplies_its_share_of_the_partners(case):
         terms = [replace(term, pools=pools) for term in world.terms if term.on_nodes]
         return gs.NetworkProcess(worlds.terms(replace(world, terms=terms)), context)
 
-    with seeded(0):
-        events = process().intensity.table(process().sample()).whole
+    with exclusive():
+        events = worlds.table(process(), process().sample()).whole
     assert len(events) > 10_000
     for pool in worlds.POOLS[:-1]:
-        scores = (process(**{pool: 1.001}).intensity.rate(events) / process().intensity.rate(events)).log().numpy()
+        scores = (
+            (worlds.intensity(process(**{pool: 1.001})).rate(events) / worlds.intensity(process()).rate(events))
+            .log()
+            .numpy()
+        )
         assert abs(scores.sum()) < 4 * np.sqrt((scores**2).sum()), pool
 
 
@@ -143,7 +147,7 @@ def test_a_capped_replicate_is_marked_and_is_the_start_of_the_whole_one():
 
 def test_a_capped_sample_is_marked_and_has_no_likelihood():
     process = worlds.process(worlds.random_world("directed", level=-0.5), max_events=5)
-    with seeded(0), pytest.warns(gs.CapWarning):
+    with exclusive(), pytest.warns(gs.CapWarning):
         value = process.sample()
     assert process.network(value).capped
     with pytest.raises(ValueError, match="hit its cap"):

@@ -10,8 +10,10 @@ import reference as ref
 import torch
 
 import pyro_gsurv as gs
-from pyro_gsurv.statistics.features import Yardstick
-from pyro_gsurv.terms.part import Part
+from pyro_gsurv.parts import ModelPart
+from pyro_gsurv.process.intensity import Intensity
+from pyro_gsurv.process.table import table_of
+from pyro_gsurv.statistics.features import Traffic
 
 KINDS = ("directed", "undirected", "bipartite")
 TICK = 0.3  # not a binary fraction, so that times on the grid are rounded
@@ -189,7 +191,7 @@ def risk_set(world):
 
 
 def context(world, **changes):
-    risk, yardsticks = risk_set(world), {name: Yardstick(*fields) for name, fields in world.yardsticks.items()}
+    risk, yardsticks = risk_set(world), {name: Traffic(*fields) for name, fields in world.yardsticks.items()}
     columns = [column for one in covariates(world.kind) for column in one.columns(risk)] if world.covariates else []
     return gs.Context(
         risk,
@@ -251,6 +253,14 @@ def process(world, **changes):
     return gs.NetworkProcess(terms(world), context(world, **changes))
 
 
+def intensity(process):
+    return Intensity(process.formula, process.context)
+
+
+def table(process, value):
+    return table_of(value, process.context, intensity(process).request)
+
+
 def given(world, **changes):
     """A fit whose one draw is this world's parameters."""
     return gs.from_parameters(terms(world), context(world, **changes), progress=False)
@@ -261,9 +271,9 @@ def parameters(parts):
     found = {}
     for i, part in enumerate(parts):
         for name, value in vars(part).items():
-            if isinstance(value, Part):
+            if isinstance(value, ModelPart):
                 found |= {f"{i}.{name}.{inner}": tensor for inner, tensor in parameters([value]).items()}
-            elif isinstance(value, torch.Tensor) and value.numel() and name != "sizes":
+            elif isinstance(value, torch.Tensor) and value.numel():
                 found[f"{i}.{name}"] = value
     return found
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from pyro_gsurv.checks.events import Clock, Events, Sequences
+from pyro_gsurv.checks.events import Events, Sequences, TimeScale
 from pyro_gsurv.data import TemporalNetwork
 
 MIN_EVENTS = 5
@@ -39,7 +39,7 @@ def burstiness(
         raise ValueError(f'per must be "dyad" or "node", not {per!r}.')
     if not min_events >= 3:
         raise ValueError(f"min_events must be 3 or more, as a spread needs two gaps. Got {min_events!r}.")
-    events, labels = Events(net, Clock.of(net)), net.risk.labels
+    events, labels = Events(net, TimeScale.of(net)), net.risk.labels
     sequences = events.by_dyad if per == "dyad" else events.by_node
     enough = sequences.events >= min_events
     keys = sequences.keys[enough]

@@ -12,7 +12,7 @@ from pyro_gsurv.data.grid import TOLERANCE
 
 
 @dataclass(frozen=True)
-class Clock:
+class TimeScale:
     """The observed network's window and grid, in raw time. `anchor` is a point of the grid, if `tick` is not 0."""
 
     axis: TimeAxis
@@ -22,7 +22,7 @@ class Clock:
     anchor: int | float
 
     @classmethod
-    def of(cls, network: TemporalNetwork) -> Clock:
+    def of(cls, network: TemporalNetwork) -> TimeScale:
         anchor = network.time[min(network.n_past, len(network.time) - 1)].item() if len(network.time) else 0
         return cls(network.axis, network.raw_start, network.raw_end, network.tick, anchor)
 
@@ -58,7 +58,7 @@ class Events:
     become whole numbers of ticks, so that equal gaps are exactly equal in any unit.
     """
 
-    def __init__(self, network: TemporalNetwork, clock: Clock) -> None:
+    def __init__(self, network: TemporalNetwork, clock: TimeScale) -> None:
         self.network, self.clock, self.nodes = network, clock, len(network.risk)
         self.source = network.source[network.n_past :].astype(np.int64, copy=False)
         self.target = network.target[network.n_past :].astype(np.int64, copy=False)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pyro_gsurv.checks.comparison import sketch
-from pyro_gsurv.checks.events import Clock, Events
-from pyro_gsurv.checks.statistics import STATISTICS, Statistic
+from pyro_gsurv.checks.events import Events, TimeScale
+from pyro_gsurv.checks.statistics import STATISTICS, CheckStatistic
 from pyro_gsurv.data import TemporalNetwork
 
 Choice = str | Callable[[TemporalNetwork], Any]
@@ -43,8 +43,8 @@ class Measurement:
 class Measurer:
     """Measures replicates as the observed network was. It holds none of its events, so it is cheap to send."""
 
-    statistics: dict[str, Statistic]
-    clock: Clock
+    statistics: dict[str, CheckStatistic]
+    clock: TimeScale
     kind: str
     observed: Measurement
 
@@ -81,7 +81,7 @@ def measurer(statistics: Choices, observed: TemporalNetwork) -> Measurer:
         )
     if observed.capped:
         raise ValueError("The observed network is a simulation that hit its event cap. Simulate it with a higher cap.")
-    chosen, clock = _choose(statistics, observed), Clock.of(observed)
+    chosen, clock = _choose(statistics, observed), TimeScale.of(observed)
     events = Events(observed, clock)
     results = {name: _compute(name, statistic, events) for name, statistic in chosen.items()}
     for name, result in results.items():
@@ -90,7 +90,7 @@ def measurer(statistics: Choices, observed: TemporalNetwork) -> Measurer:
     return Measurer(chosen, clock, observed.risk.kind, _keep(results, chosen, len(observed)))
 
 
-def _choose(choices: Choices, observed: TemporalNetwork) -> dict[str, Statistic]:
+def _choose(choices: Choices, observed: TemporalNetwork) -> dict[str, CheckStatistic]:
     named: list[tuple[str | None, Choice]] = []
     if isinstance(choices, Mapping):
         named = [(str(name), choice) for name, choice in choices.items()]
@@ -101,7 +101,7 @@ def _choose(choices: Choices, observed: TemporalNetwork) -> dict[str, Statistic]
             else:
                 named.append((None, choice))
 
-    chosen: dict[str, Statistic] = {}
+    chosen: dict[str, CheckStatistic] = {}
     for given, choice in named:
         if callable(choice):
             stem = name = given or getattr(choice, "__name__", "statistic").replace("<lambda>", "statistic")
@@ -109,7 +109,7 @@ def _choose(choices: Choices, observed: TemporalNetwork) -> dict[str, Statistic]
             while name in chosen or (given is None and (None, name) in named):
                 number += 1
                 name = f"{stem} ({number})"
-            chosen[name] = Statistic(partial(_of_network, choice), name)
+            chosen[name] = CheckStatistic(partial(_of_network, choice), name)
         elif not isinstance(choice, str) or choice not in STATISTICS:
             raise ValueError(
                 f"Unknown statistic {choice!r}. Choose from {', '.join(STATISTICS)}, "
@@ -129,7 +129,7 @@ def _of_network(function: Callable[[TemporalNetwork], Any], events: Events) -> A
     return function(events.network)
 
 
-def _compute(name: str, statistic: Statistic, events: Events) -> np.ndarray | None:
+def _compute(name: str, statistic: CheckStatistic, events: Events) -> np.ndarray | None:
     """Return the statistic as a float array with no NaN, or None if it is undefined."""
     result = statistic.compute(events)
     rule = f"The statistic {name!r} must return a number or a one-dimensional sample of numbers"
@@ -149,7 +149,7 @@ def _compute(name: str, statistic: Statistic, events: Events) -> np.ndarray | No
     return array[~missing] if array.ndim else array
 
 
-def _keep(results: dict[str, np.ndarray | None], statistics: dict[str, Statistic], events: int) -> Measurement:
+def _keep(results: dict[str, np.ndarray | None], statistics: dict[str, CheckStatistic], events: int) -> Measurement:
     defined = {name: np.atleast_1d(result) for name, result in results.items() if result is not None}
     values = {name: value if statistics[name].shape == "curve" else sketch(value) for name, value in defined.items()}
     summaries = {name: float(getattr(np, statistics[name].summary)(value)) for name, value in defined.items()}

@@ -2,59 +2,62 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from pyro_gsurv import style
 from pyro_gsurv.checks.comparison import band
-from pyro_gsurv.checks.events import Clock
-from pyro_gsurv.checks.statistics import Statistic
+from pyro_gsurv.checks.events import TimeScale
+from pyro_gsurv.checks.measuring import Measurement, Measurer
+from pyro_gsurv.checks.statistics import CheckStatistic
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from pyro_gsurv.checks.result import Check
-
 _BINS = 30
 _BAND_ALPHA = 0.25
 
 
-def plot_check(check: Check) -> Figure:
+def plot_check(
+    table: pd.DataFrame, measure: Measurer, measurements: Sequence[Measurement], level: float, n_capped: int
+) -> Figure:
     """Draw one panel per statistic, under a shared legend."""
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
-    statistics = check.measure.statistics
+    statistics = measure.statistics
     figure, panels = style.panels(len(statistics), size=(5.6, 3.6) if len(statistics) == 1 else (3.8, 2.9))
     for panel, (name, statistic) in zip(panels, statistics.items(), strict=True):
-        row = check.table.loc[name]
+        row = table.loc[name]
         test = "" if np.isnan(row["p"]) else f"p = {row['p']:.3g}, "
         lacking = f" ({row['undefined']:,} undefined)" if row["undefined"] else ""
         panel.set_title(style.literal(f"{name}\n{test}{row['verdict']}{lacking}"), loc="left", fontsize="medium")
         panel.set_xlabel(style.literal(statistic.label))
-        observed = check.measure.observed.values.get(name)
-        replicates = [replicate.values[name] for replicate in check.replicates if name in replicate.values]
+        observed = measure.observed.values.get(name)
+        replicates = [replicate.values[name] for replicate in measurements if name in replicate.values]
         if observed is None:
             panel.text(0.5, 0.5, "Undefined in the observed network", ha="center", color=style.MUTED)
             panel.set_axis_off()
         elif statistic.shape == "number":
-            _number(panel, observed, replicates, check.level)
+            _number(panel, observed, replicates, level)
         elif statistic.shape == "sample":
-            _sample(panel, observed, replicates, check.level, statistic)
+            _sample(panel, observed, replicates, level, statistic)
         else:
-            _curve(panel, observed, replicates, check.level, statistic, check.measure.clock)
+            _curve(panel, observed, replicates, level, statistic, measure.clock)
 
     key = [
         Line2D([], [], color=style.OBSERVED, linewidth=1.6, label="Observed"),
         Line2D([], [], color=style.MODEL, linewidth=1.3, label="Replicates' median"),
-        Patch(color=style.MODEL, alpha=_BAND_ALPHA, linewidth=0, label=f"{100 * check.level:g}% band, point by point"),
+        Patch(color=style.MODEL, alpha=_BAND_ALPHA, linewidth=0, label=f"{100 * level:g}% band, point by point"),
     ]
     figure.legend(handles=key, loc="outside lower center", ncols=3, frameon=False, fontsize="small")
-    if check.n_capped:
+    if n_capped:
         figure.suptitle(
-            f"{check.n_capped:,} of {len(check.replicates):,} replicates hit the event cap, and are not drawn",
+            f"{n_capped:,} of {len(measurements):,} replicates hit the event cap, and are not drawn",
             color=style.WARNING,
             fontsize="medium",
         )
@@ -76,7 +79,7 @@ def _number(panel: Axes, observed: np.ndarray, replicates: list[np.ndarray], lev
 
 
 def _sample(
-    panel: Axes, observed: np.ndarray, replicates: list[np.ndarray], level: float, statistic: Statistic
+    panel: Axes, observed: np.ndarray, replicates: list[np.ndarray], level: float, statistic: CheckStatistic
 ) -> None:
     """Histograms; or for values that span orders of magnitude, the share at or above each, which needs no bins."""
     pooled = np.concatenate([observed, *replicates])
@@ -100,7 +103,12 @@ def _sample(
 
 
 def _curve(
-    panel: Axes, observed: np.ndarray, replicates: list[np.ndarray], level: float, statistic: Statistic, clock: Clock
+    panel: Axes,
+    observed: np.ndarray,
+    replicates: list[np.ndarray],
+    level: float,
+    statistic: CheckStatistic,
+    clock: TimeScale,
 ) -> None:
     """Counts in the periods of the window."""
     edges = np.linspace(clock.start, clock.end, len(observed) + 1)

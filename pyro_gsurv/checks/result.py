@@ -105,7 +105,7 @@ class Check:
 
     def plot(self) -> Figure:
         """Draw one panel per statistic: the observed network against the replicates' band."""
-        return plot_check(self)
+        return plot_check(self.table, self.measure, self.replicates, self.level, self.n_capped)
 
     def __repr__(self) -> str:
         return "\n".join([self.title, self._cells().rename_axis(None).to_string(), *self.notes])

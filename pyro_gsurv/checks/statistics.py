@@ -21,7 +21,7 @@ Shape = Literal["number", "sample", "curve"]
 
 
 @dataclass(frozen=True)
-class Statistic:
+class CheckStatistic:
     """Something to measure on the observed network and on each replicate.
 
     Attributes
@@ -44,12 +44,12 @@ class Statistic:
     applies: Callable[[TemporalNetwork], bool] = lambda network: True
 
 
-STATISTICS: dict[str, Statistic] = {}
+STATISTICS: dict[str, CheckStatistic] = {}
 
 
 def _named(label: str, shape: Shape, **options: Any) -> Callable[[Callable[[Events], Any]], Callable[[Events], Any]]:
     def register(compute: Callable[[Events], Any]) -> Callable[[Events], Any]:
-        STATISTICS[compute.__name__] = Statistic(compute, label, shape, **options)
+        STATISTICS[compute.__name__] = CheckStatistic(compute, label, shape, **options)
         return compute
 
     return register

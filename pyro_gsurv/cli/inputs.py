@@ -14,7 +14,7 @@ from pyro_gsurv.data.cells import show
 from pyro_gsurv.data.frames import TimeOptions
 from pyro_gsurv.io.reading import read_events
 from pyro_gsurv.report import tables
-from pyro_gsurv.results.fit import Fit
+from pyro_gsurv.result import Fit
 
 TIME_OPTIONS = tuple(item.name for item in fields(TimeOptions))
 

@@ -102,20 +102,45 @@ class RiskSet:
         members = np.flatnonzero(self.side == (side if self.bipartite else 0))
         return np.append(members, -1)[find(self.labels[members].infer_objects(), as_labels(labels))]
 
+    def key(self, source: Any, target: Any) -> np.ndarray:
+        """Number each ordered pair of node indices. Keys sort by source, then target."""
+        return np.asarray(source, np.int64) * len(self) + target
+
+    def dyad_key(self, source: Any, target: Any) -> np.ndarray:
+        """As `key`, but the same for both orders of an undirected dyad."""
+        return self.key(*self.orient(source, target))
+
+    def split_key(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse of `key`."""
+        return np.divmod(keys, len(self))
+
+    def orient(self, source: Any, target: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Put the lower index of each undirected dyad first."""
+        return (source, target) if self.directed else (np.minimum(source, target), np.maximum(source, target))
+
+    @cached_property
+    def pair_keys(self) -> np.ndarray:
+        """The sorted keys of `pairs`."""
+        return np.empty(0, np.int64) if self.pairs is None else np.sort(self.key(*self.pairs.T))
+
+    def allows(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Say whether each dyad, given by node indices, is at risk while both its nodes are present."""
+        allowed = (source != target) | self.self_loops
+        if self.bipartite:
+            allowed &= self.side[source] < self.side[target]
+        if self.pairs is not None:
+            keys = self.key(source, target)
+            allowed &= np.append(self.pair_keys, -1)[np.searchsorted(self.pair_keys, keys)] == keys
+        return allowed
+
     def contains(self, source: Any, target: Any, time: Any) -> np.ndarray:
         """Say whether each dyad, given by node indices, is at risk at its raw time. The index -1 never is."""
         source, target, time = np.broadcast_arrays(np.asarray(source, np.int64), np.asarray(target, np.int64), time)
-        inside = (source >= 0) & (target >= 0)
-        if self.bipartite:
-            inside &= (self.side[source] == 0) & (self.side[target] == 1)
-        if not self.self_loops:
-            inside &= source != target
+        inside = (source >= 0) & (target >= 0) & self.allows(source, target)
         if self.entry is not None:
             inside &= (self.entry[source] <= time) & (self.entry[target] <= time)
         if self.exit is not None:
             inside &= (time <= self.exit[source]) & (time <= self.exit[target])
-        if self.pairs is not None:
-            inside &= np.isin(source * len(self) + target, self.pairs[:, 0] * len(self) + self.pairs[:, 1])
         return inside
 
     def with_nodes(self, labels: Any, side: int = 0) -> "RiskSet":

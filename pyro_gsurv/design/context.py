@@ -1,155 +1,197 @@
-"""Everything that a process needs besides its parameters."""
+"""A design applied to a window: everything that a process needs besides its parameters."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from types import MappingProxyType
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from pyro_gsurv.data import RiskSet, TemporalNetwork
+from pyro_gsurv.data.events import EVENT, from_rows, make_events, sort_events, to_rows
+from pyro_gsurv.data.risk import unbounded
+from pyro_gsurv.design.design import Design
+from pyro_gsurv.design.dyads import Dyads, all_dyads
 from pyro_gsurv.design.timeline import Timeline
-from pyro_gsurv.statistics.covariates import Column
-from pyro_gsurv.statistics.features import RELATIVE, Feature, Kind, catalogue
+from pyro_gsurv.kernels.codes import CLOCK, STATISTIC
+from pyro_gsurv.kernels.state import Schema
+from pyro_gsurv.statistics.covariates import Column, Grouping
+from pyro_gsurv.statistics.features import Feature
 
-MAX_BINS = 20_000_000
-
-
-def sort_events(events: np.ndarray) -> np.ndarray:
-    """Order rows of (source, target, time) by time, then source, then target."""
-    u, v, t = (np.diff(column) for column in events.T)
-    if ((t > 0) | ((t == 0) & ((u > 0) | ((u == 0) & (v >= 0))))).all():
-        return events
-    return events[np.lexsort((events[:, 1], events[:, 0], events[:, 2]))]
+MAX_BINS = 20_000_000  # each term's calendar then takes a third of a gigabyte
 
 
 @dataclass(frozen=True, eq=False)
-class Context:
-    """The risk set, window, earlier history and scales of a process. Immutable: derive another with `replace`.
-
-    `gs.prepare` takes one from training data. By hand, ``Context(RiskSet.of(nodes), end=100.0)`` is enough. Times and
-    lengths here are in model time, which `timeline` defines; by default that is the user's own time.
+class Window:
+    """The stretch (start, end] of model time that is asked about, who is at risk in it, and what came before.
 
     Attributes
     ----------
-    start, end
-        The window (start, end].
     past
-        Earlier events, as sorted rows of (source index, target index, time).
-    features, half_lives
-        By name. Clocks name the features that they freeze, and partner rules the half-lives of their pools.
-    cuts
-        Suggested cut points for piecewise hazards.
+        Earlier events, as a sorted array of `EVENT`.
     max_events
         A simulation stops, and says so, rather than exceed this.
-    event_rate, new_dyad_rate
-        Events, and first events of a dyad, per dyad at risk and unit of model time. Default priors are centred on them.
-    largest_message, broadcast_share
-        The most recipients that one source had at one timestamp, and the share of events in messages with several.
-    visitors
-        Indices of nodes that can be scored, but are not candidates for a partner.
+    joined
+        For scores: the time after which each node is a candidate for a partner. Finite times ascend with the index.
+        None means that all nodes always are.
     """
 
     risk: RiskSet
+    start: float
     end: float
-    start: float = 0.0
-    timeline: Timeline = field(default_factory=Timeline)
-    past: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
-    features: Mapping[str, Feature] = field(default_factory=dict)
-    half_lives: Mapping[str, float] = field(default_factory=dict)
-    covariates: tuple[Column, ...] = ()
-    cuts: tuple[float, ...] = ()
-    max_events: int = 100_000
-    event_rate: float = 0.01
-    new_dyad_rate: float = 0.001
-    largest_message: int = 1
-    broadcast_share: float = 0.0
-    visitors: tuple[int, ...] = ()
+    past: np.ndarray
+    max_events: int
+    joined: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if not (np.isfinite([self.start, self.end]).all() and self.start <= self.end):
             raise ValueError("The window must be finite, and end after it starts.")
-        past = np.asarray(self.past, dtype=float).reshape(-1, 3).view()
+        past = sort_events(from_rows(self.past)).view()
         past.flags.writeable = False
-        if len(past) and not (0 <= past[:, :2].min() <= past[:, :2].max() < len(self.risk)):
+        if any(((past[end] < 0) | (past[end] >= len(self.risk))).any() for end in ("source", "target")):
             raise ValueError(
                 "The past must be rows of (source index, target index, time), with indices of the risk set."
             )
-        if len(past) and past[:, 2].max() > self.start + self.timeline.slack:
+        object.__setattr__(self, "past", past)
+
+
+def _field(path: str) -> Any:
+    return property(attrgetter(path))
+
+
+class Context:
+    """A `design`, learned from training data, and the `window` that is asked about. Derive another with `replace`.
+
+    `gs.prepare` takes one from training data. By hand, ``Context(RiskSet.of(nodes), end=100.0)`` is enough. The
+    arguments are the fields of `Design` and `Window`, and can be read here too. `past` is rows of (source index, target
+    index, time). Times and lengths are in model time, which `timeline` defines; by default that is the user's own time.
+    """
+
+    design: Design
+    window: Window
+    observation: Any = None
+    """In the context of a `Data`: its events, which keep their tables for as long as that `Data` lives."""
+
+    risk: RiskSet = _field("window.risk")
+    start: float = _field("window.start")
+    end: float = _field("window.end")
+    max_events: int = _field("window.max_events")
+    timeline: Timeline = _field("design.timeline")
+    features: Mapping[str, Feature] = _field("design.features")
+    half_lives: Mapping[str, float] = _field("design.half_lives")
+    covariates: tuple[Column, ...] = _field("design.covariates")
+    cuts: tuple[float, ...] = _field("design.cuts")
+    event_rate: float = _field("design.event_rate")
+    new_dyad_rate: float = _field("design.new_dyad_rate")
+    largest_message: int = _field("design.largest_message")
+    broadcast_share: float = _field("design.broadcast_share")
+    covariate_names = _field("design.covariate_names")
+    usable = _field("design.usable")
+
+    def __init__(
+        self,
+        risk: RiskSet,
+        end: float,
+        start: float = 0.0,
+        timeline: Timeline | None = None,
+        past: Any = (),
+        features: Mapping[str, Feature] | None = None,
+        half_lives: Mapping[str, float] | None = None,
+        covariates: Sequence[Column] = (),
+        cuts: Sequence[float] = (),
+        max_events: int = 100_000,
+        event_rate: float = 0.01,
+        new_dyad_rate: float = 0.001,
+        largest_message: int = 1,
+        broadcast_share: float = 0.0,
+        groups: Sequence[Grouping] = (),
+    ) -> None:
+        design = Design(
+            training=(start, end),
+            timeline=timeline or Timeline(),
+            features=features or {},
+            half_lives=half_lives or {},
+            covariates=tuple(covariates),
+            groups=tuple(groups),
+            cuts=tuple(cuts),
+            event_rate=event_rate,
+            new_dyad_rate=new_dyad_rate,
+            largest_message=largest_message,
+            broadcast_share=broadcast_share,
+        )
+        vars(self).update(vars(Context.of(design, Window(risk, start, end, past, max_events))))
+
+    @classmethod
+    def of(cls, design: Design, window: Window, observation: Any = None) -> Context:
+        if len(window.past) and window.past["time"][-1] > window.start + design.timeline.slack:
             raise ValueError("The past must end by the start of the window.")
-        object.__setattr__(self, "past", sort_events(past))
-        for name in ("features", "half_lives"):
-            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+        context = object.__new__(cls)
+        vars(context).update(design=design, window=window, observation=observation)
+        return context
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A context never changes. Derive another with replace({name}=...).")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        values = (getattr(self, item.name) for item in dataclasses.fields(self))
-        return Context, tuple(dict(value) if isinstance(value, Mapping) else value for value in values)
+        return Context.of, (self.design, self.window)
 
     def __repr__(self) -> str:
         return (
-            f"Context({len(self.risk)} nodes, window ({self.start:g}, {self.end:g}], {len(self.past)} earlier events, "
-            f"{len(self.features)} features, {len(self.covariates)} covariates, at most {self.max_events} events)"
+            f"Context({len(self.risk)} nodes, window ({self.start:g}, {self.end:g}], {len(self.window.past)} earlier "
+            f"events, {len(self.features)} features, {len(self.covariates)} covariates, "
+            f"at most {self.max_events} events)"
         )
 
     def replace(self, **changes: Any) -> Context:
-        return dataclasses.replace(self, **changes)
+        of_window = {item.name: changes.pop(item.name) for item in dataclasses.fields(Window) if item.name in changes}
+        design = dataclasses.replace(self.design, **changes) if changes else self.design
+        window = dataclasses.replace(self.window, **of_window) if of_window else self.window
+        return Context.of(design, window)
 
-    @cached_property
-    def cache(self) -> dict[Any, Any]:
-        """Room for what is computed from this context alone."""
-        return {}
+    def for_training(self) -> Context:
+        """This context, with its window as the one that parameters are fitted in."""
+        return self.replace(training=(self.start, self.end))
+
+    @property
+    def past(self) -> np.ndarray:
+        return to_rows(self.window.past)
+
+    def events_of(self, network: TemporalNetwork, stop: int | None = None) -> np.ndarray:
+        """A network's events, its past included, up to the position `stop`, as a sorted array of `EVENT`."""
+        self.timeline.axis.matches(network.axis)
+        index = np.arange(len(self.risk)) if network.risk is self.risk else self.risk.positions(network.risk)
+        ends = network.source[:stop], network.target[:stop]
+        for end in ends if (index < 0).any() else ():
+            if len(lacking := end[index[end] < 0]):
+                raise ValueError(f"The context lacks the node {network.nodes[lacking[0]]!r}. Add it to the risk set.")
+        source, target = self.risk.orient(index[ends[0]], index[ends[1]])
+        return sort_events(make_events(source, target, self.timeline.encode_sorted(network.time[:stop])))
 
     def encode(self, network: TemporalNetwork) -> np.ndarray:
-        """All of a network's events, its past included, as sorted rows of (source index, target index, model time)."""
-        self.timeline.axis.matches(network.axis)
-        index = self.indices(network.risk)
-        u, v = index[network.source], index[network.target]
-        if not self.risk.directed:
-            u, v = np.minimum(u, v), np.maximum(u, v)
-        return sort_events(np.column_stack([u, v, self.timeline.encode_sorted(network.time)]).astype(float, copy=False))
+        """All of a network's events as rows of (source index, target index, model time). `decode` is its inverse."""
+        return to_rows(self.events_of(network))
 
-    def indices(self, risk: RiskSet) -> np.ndarray:
-        """Where the nodes of another risk set are in this one."""
-        if risk is self.risk:
-            return np.arange(len(risk))
-        index = self.risk.positions(risk)
-        if (index < 0).any():
-            raise ValueError(f"The context lacks the node {risk.labels[index < 0][0]!r}. Add it to the risk set.")
-        return index
-
-    def over(self, raw_start: float, raw_end: float, past: np.ndarray) -> Context:
-        """This context for the timestamps from `raw_start` to `raw_end` that come after `past`."""
-        low, high = self.timeline.interval(self.timeline.encode(raw_start), self.timeline.encode(raw_end))
-        start = max([float(low), *past[-1:, 2].tolist()])
-        return self.replace(start=start, end=max(float(high), start), past=past)
-
-    def observing(self, network: TemporalNetwork, past: np.ndarray | None = None) -> tuple[Context, np.ndarray]:
-        """This context for a network's window, after its own past or this one, and its events there."""
-        events = self.encode(network)
-        past, own = events[: network.n_past] if past is None else past, events[network.n_past :]
-        context = self.over(network.raw_start, network.raw_end, past)
-        if len(own) and not self.timeline.tick and own[-1, 2] > context.end:  # nanoseconds that were nudged apart
-            context = context.replace(end=own[-1, 2])
-        return context, own
-
-    def decode(self, events: np.ndarray, capped_at: float | None = None) -> TemporalNetwork:
+    def decode(self, events: Any = (), capped_at: float | None = None) -> TemporalNetwork:
         """The network of these events in this window. If they are whole only up to `capped_at`, it ends there."""
-        rows, line = np.concatenate([self.past, events]), self.timeline
-        after_past = len(self.past) and self.past[-1, 2] == self.start
-        start = self.start if after_past else self.start + line.tick if line.tick else np.nextafter(self.start, np.inf)
+        line, past = self.timeline, self.window.past
+        log = np.concatenate([past, from_rows(events)], dtype=EVENT)
+        if len(past) and past["time"][-1] == self.start:
+            start = self.start
+        else:
+            start = self.start + line.tick if line.tick else np.nextafter(self.start, np.inf)
         raw_start, raw_end = line.decode(np.array([start, self.end if capped_at is None else max(capped_at, start)]))
         return TemporalNetwork(
             risk=self.risk,
             axis=line.axis,
-            source=rows[:, 0].astype(np.int64),
-            target=rows[:, 1].astype(np.int64),
-            time=line.decode(rows[:, 2]),
-            count=np.ones(len(rows), np.int64),
-            n_past=len(self.past),
+            source=log["source"].copy(),
+            target=log["target"].copy(),
+            time=line.decode(log["time"]),
+            count=np.ones(len(log), np.int64),
+            n_past=len(past),
             raw_start=raw_start.item(),
             raw_end=raw_end.item(),
             capped=capped_at is not None,
@@ -162,58 +204,65 @@ class Context:
         return self.risk.pairs is not None or self.risk.entry is not None or self.risk.exit is not None
 
     @cached_property
-    def candidates(self) -> np.ndarray:
-        """The nodes that can be picked as partners, side 0 first."""
-        nodes = np.setdiff1d(np.arange(len(self.risk)), self.visitors)
-        return nodes[np.argsort(self.risk.side[nodes], kind="stable")]
+    def joined(self) -> np.ndarray:
+        return np.full(len(self.risk), -np.inf) if self.window.joined is None else self.window.joined
 
-    def ends(self, role: int) -> np.ndarray:
-        """The candidates for a source (0) or a target (1)."""
-        return self.candidates[self.risk.side[self.candidates] == role] if self.risk.bipartite else self.candidates
+    @cached_property
+    def candidates(self) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes that are ever candidates for a source, and for a target, in order of joining."""
+        nodes = np.flatnonzero(self.joined < np.inf)
+        if not self.risk.bipartite:
+            return nodes, nodes
+        return nodes[self.risk.side[nodes] == 0], nodes[self.risk.side[nodes] == 1]
+
+    def n_candidates(self, role: int, time: np.ndarray) -> np.ndarray:
+        """How many of the `candidates` for a source (0) or a target (1) have joined by each time."""
+        return np.searchsorted(self.joined[self.candidates[role]], time - self.timeline.slack)
+
+    def is_candidate(self, nodes: np.ndarray, time: np.ndarray) -> np.ndarray:
+        return self.joined[nodes] < time - self.timeline.slack
+
+    @cached_property
+    def dyads(self) -> Dyads:
+        return all_dyads(self.risk)
 
     @cached_property
     def presence(self) -> np.ndarray:
         """For each node the interval (low, high] in which it is at risk, of shape (nodes, 2)."""
         bounds = []
-        for raw, unbounded in ((self.risk.entry, -np.inf), (self.risk.exit, np.inf)):
-            time = np.full(len(self.risk), unbounded)
+        for raw, upper in ((self.risk.entry, False), (self.risk.exit, True)):
+            time = np.full(len(self.risk), unbounded(float, upper))
             if raw is not None:
-                finite = np.abs(raw.astype(float)) < 9e18  # the extreme integers mean "unbounded"
-                time[finite] = self.timeline.encode(raw[finite])
+                given = raw != unbounded(raw.dtype, upper)
+                time[given] = self.timeline.encode(raw[given])
             bounds.append(time)
         return np.column_stack(self.timeline.interval(*bounds))
 
-    @cached_property
-    def allowed(self) -> np.ndarray:
-        """Sorted keys (source * nodes + target) of the allowed pairs, if they are restricted."""
-        pairs = self.risk.pairs
-        return np.empty(0, np.int64) if pairs is None else np.sort(pairs[:, 0] * len(self.risk) + pairs[:, 1])
-
     def dyad_interval(self, u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The interval (low, high] in which each dyad is at risk. It is empty, with high = -inf, if it never is."""
-        never = (u == v) & (not self.risk.self_loops)
-        if self.risk.bipartite:
-            never |= self.risk.side[u] >= self.risk.side[v]
-        if self.risk.pairs is not None:
-            keys = u * len(self.risk) + v
-            never |= np.append(self.allowed, -1)[np.searchsorted(self.allowed, keys)] != keys
+        allowed = self.risk.allows(u, v)
         if not self.restricted:
-            return np.full(len(u), -np.inf), np.where(never, -np.inf, np.inf)
+            return np.full(len(u), -np.inf), np.where(allowed, np.inf, -np.inf)
         low, high = self.presence.T
-        return np.maximum(low[u], low[v]), np.where(never, -np.inf, np.minimum(high[u], high[v]))
+        return np.maximum(low[u], low[v]), np.where(allowed, np.minimum(high[u], high[v]), -np.inf)
 
     def at_risk(self, u: np.ndarray, v: np.ndarray, time: np.ndarray) -> np.ndarray:
-        low, high = self.dyad_interval(u, v)
-        return (low < time - self.timeline.slack) & (time - self.timeline.slack <= high)
+        return self.timeline.within(time, *self.dyad_interval(u, v))
 
     def node_intervals(self, role: int) -> np.ndarray:
         """For each node the interval in which it has a partner, as a source (0) or a target (1). Shape (nodes, 2)."""
-        if ("node intervals", role) not in self.cache:
-            self.cache["node intervals", role] = self._node_intervals(role)
-        return self.cache["node intervals", role]
+        return self._target_intervals if role else self._source_intervals
+
+    @cached_property
+    def _source_intervals(self) -> np.ndarray:
+        return self._node_intervals(0)
+
+    @cached_property
+    def _target_intervals(self) -> np.ndarray:
+        return self._node_intervals(1)
 
     def _node_intervals(self, role: int) -> np.ndarray:
-        out, partners = np.tile([np.inf, -np.inf], (len(self.risk), 1)), self.ends(1 - role)
+        out, partners = np.tile([np.inf, -np.inf], (len(self.risk), 1)), self.candidates[1 - role]
         pickers = np.flatnonzero(self.risk.side == role) if self.risk.bipartite else np.arange(len(self.risk))
         if not self.restricted:
             out[pickers] = -np.inf, np.inf
@@ -243,26 +292,31 @@ class Context:
             )
         return line.bin_start + first * line.bin_width, line.cells(np.arange(first, last + 1))
 
-    def column(self, name: str) -> tuple[Kind, int]:
-        """The kind and the position of a covariate."""
-        for position, column in enumerate(self.covariates):
-            if column.name == name:
-                return Kind(column.kind), position
-        known = [*self.features, *(column.name for column in self.covariates)]
-        raise ValueError(f"The context has no feature or covariate {name!r}. It has {known}.")
-
-    def covariate_names(self, role: int | None = None) -> list[str]:
-        """All the covariates, or those of the source (0) or the target (1) alone."""
-        return [column.name for column in self.covariates if role is None or column.role == role]
-
     @cached_property
-    def _feature_names(self) -> set[str]:
-        plain = catalogue(self.half_lives)
-        return {*self.features, *plain, *(f"relative_{name}" for name in plain if plain[name].kind in RELATIVE)}
-
-    def usable(self, features: Sequence[str], role: int | None = None) -> list[str]:
-        """These features, less any that did not vary in training, followed by `covariate_names(role)`."""
-        known = self._feature_names
-        if unknown := [name for name in features if name not in known]:
-            raise ValueError(f"There is no feature {unknown[0]!r}. Choose from {sorted(known)}.")
-        return [name for name in features if name in self.features] + self.covariate_names(role)
+    def schema(self) -> Schema:
+        """This context as kernels read it, with no clock yet."""
+        risk, links = self.risk, [column.links(self.risk) for column in self.covariates]
+        sources, targets = self.candidates
+        times = self.joined[sources], self.joined[targets]
+        return Schema(
+            directed=bool(risk.directed),
+            bipartite=bool(risk.bipartite),
+            self_loops=bool(risk.self_loops),
+            restricted=self.restricted,
+            has_pairs=risk.pairs is not None,
+            slack=float(self.timeline.slack),
+            side=risk.side.astype(np.int8),
+            candidates=self.candidates,
+            joined=times if np.isfinite(self.joined).any() else (np.empty(0), np.empty(0)),
+            presence=self.presence,
+            allowed=risk.pair_keys,
+            decay=np.zeros(1),
+            clocks=np.zeros(0, CLOCK),
+            features=np.zeros((0, 0), STATISTIC),
+            current=np.zeros(0, STATISTIC),
+            attributes=np.array([column.attributes(risk) for column in self.covariates]).reshape(-1, 2, len(risk)),
+            relation_keys=np.concatenate(
+                [np.empty(0, np.int64), *(keys + i * len(risk) ** 2 for i, (keys, _) in enumerate(links))]
+            ),
+            relation_values=np.concatenate([np.empty(0), *(values for _, values in links)]),
+        )

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +14,8 @@ from pyro_gsurv.data import TimeAxis
 
 GRID_TOLERANCE = 2e-3
 """A time within this share of a tick from the grid is on it."""
+
+HOURS_PER_WEEK = 7 * 24
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,15 @@ class Timeline:
         first, last = np.ceil((start - self.slack) / self.tick), np.floor((end + self.slack) / self.tick)
         return (first - 1) * self.tick, last * self.tick
 
+    def close(self, raw: float) -> float:
+        """The model time at which a window ends whose last timestamp is `raw`."""
+        time = self.encode(raw)
+        return float(self.interval(time, time)[1])
+
+    def within(self, time: np.ndarray, low: Any, high: Any) -> np.ndarray:
+        """Whether each time is in its interval (low, high]."""
+        return (low < time - self.slack) & (time - self.slack <= high)
+
     def bins(self, time: np.ndarray) -> np.ndarray:
         """The calendar bin of each time."""
         return np.ceil((time - self.slack - self.bin_start) / self.bin_width).astype(np.int64) - 1
@@ -93,7 +107,7 @@ class Timeline:
     def cells(self, bins: np.ndarray) -> np.ndarray:
         """For each bin, its flat index in an array of shape (trend pieces, 7 weekdays, 24 local hours)."""
         middle = self.bin_start + (bins + 0.5) * self.bin_width
-        cell = np.searchsorted(self.trend_cuts, middle) * 168
+        cell = np.searchsorted(self.trend_cuts, middle) * HOURS_PER_WEEK
         if self.daily or self.weekly:
             raw = self.origin + np.rint((middle + self.tick) * self.unit).astype(np.int64)
             local = pd.DatetimeIndex(self.axis.decode(raw))
@@ -113,3 +127,15 @@ class Timeline:
             (n, s) for n, s in (("d", 1), ("h", 24), ("min", 1440), ("s", 86400)) if value * s >= 1 or n == "s"
         )
         return f"{value * size:.3g} {name}"
+
+    def piece_names(self, cuts: Iterable[float]) -> list[str]:
+        """Names of the pieces between cut points, which sort in order."""
+        ends = [*(f"to {self.describe(cut)}" for cut in cuts), "later"]
+        return [f"{number}: {words}" for number, words in enumerate(ends, 1)]
+
+    def piece_spans(self, cuts: Iterable[float]) -> list[str]:
+        """The elapsed time that each of those pieces covers, in words."""
+        words = [self.describe(cut) for cut in cuts]
+        if not words:
+            return ["any"]
+        return [f"up to {words[0]}", *(f"{low} to {high}" for low, high in pairwise(words)), f"over {words[-1]}"]

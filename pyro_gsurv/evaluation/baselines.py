@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyro_gsurv.evaluation.task import Queries, Task
+from pyro_gsurv.evaluation.task import Links, Task
 
 # The share of the rows so far that DyGLib's windowed EdgeBank remembers.
 _WINDOW = 0.15
@@ -50,13 +50,13 @@ def _first_contacts(task: Task) -> np.ndarray:
     return first[history.source[first] != history.target[first]]
 
 
-def preferential_attachment(task: Task, queries: Queries) -> np.ndarray:
+def preferential_attachment(task: Task, queries: Links) -> np.ndarray:
     """Score by the product of the two nodes' numbers of distinct contacts so far, in either direction."""
     contacts = _by_node(task, _first_contacts(task))
     return contacts.count(queries.source, queries.moment) * contacts.count(queries.target, queries.moment)
 
 
-def recency(task: Task, queries: Queries) -> np.ndarray:
+def recency(task: Task, queries: Links) -> np.ndarray:
     """Score by the time since the pair's last event in either direction, and then since the destination's last."""
     history = task.history
     everything = np.arange(len(history.time))
@@ -73,7 +73,7 @@ def recency(task: Task, queries: Queries) -> np.ndarray:
     return of_pair * len(queries) + of_target
 
 
-def edgebank(task: Task, queries: Queries, learnt: np.ndarray) -> dict[str, np.ndarray]:
+def edgebank(task: Task, queries: Links, learnt: np.ndarray) -> dict[str, np.ndarray]:
     """Score 1 for a remembered dyad and 0 for any other, with unlimited memory and with the last 15% of rows.
 
     For each query, the bank has been shown the events at positions below `learnt`.
@@ -89,8 +89,8 @@ def edgebank(task: Task, queries: Queries, learnt: np.ndarray) -> dict[str, np.n
     return {"EdgeBank": (last >= 0).astype(float), "EdgeBank (window)": recent.astype(float)}
 
 
-def preferential_attachment_rows(task: Task, queries: Queries) -> Iterator[np.ndarray]:
-    """Yield `preferential_attachment` from each query's source to every node. Queries are in order of time."""
+def preferential_attachment_rows(task: Task, queries: Links) -> Iterator[np.ndarray]:
+    """Yield `preferential_attachment` from each query's source to every node. Links are in order of time."""
     history, first = task.history, _first_contacts(task)
     ends = np.column_stack([history.source[first], history.target[first]])
     degree, done = np.zeros(len(history.risk), np.int32), 0
@@ -102,8 +102,8 @@ def preferential_attachment_rows(task: Task, queries: Queries) -> Iterator[np.nd
         yield degree if degree[source] else np.zeros_like(degree)
 
 
-def recency_rows(task: Task, queries: Queries) -> Iterator[np.ndarray]:
-    """Yield `recency` from each query's source to every node. Queries are in order of time."""
+def recency_rows(task: Task, queries: Links) -> Iterator[np.ndarray]:
+    """Yield `recency` from each query's source to every node. Links are in order of time."""
     history, nodes = task.history, len(task.history.risk)
     stamp = np.unique(history.time, return_inverse=True)[1] + 1
     # Each event appears once from each end. Links are the distinct (node, contact), grouped by node.

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import TemporalNetwork
-from pyro_gsurv.evaluation.task import Queries, Task
+from pyro_gsurv.evaluation.task import Links, Task
 
 
-class Scorer(Protocol):
+class Predictor(Protocol):
     """A fitted model. A score may use the events of `history` strictly before its own time."""
 
     @property
@@ -30,16 +30,16 @@ class Scorer(Protocol):
         """Yield consecutive blocks of intensities, with a row per query and a column per node of `history`."""
 
 
-Fits = Scorer | Sequence[Scorer] | Mapping[str, Scorer]
+Fits = Predictor | Sequence[Predictor] | Mapping[str, Predictor]
 
 
-def named(fits: Fits) -> dict[str, Scorer]:
+def named(fits: Fits) -> dict[str, Predictor]:
     """Name each fit by its key, or else by its model, with a number where several share a model."""
     if isinstance(fits, Mapping):
         pairs = [(str(name), fit) for name, fit in fits.items()]
     else:
         pairs = [(getattr(fit, "name", ""), fit) for fit in (fits if isinstance(fits, Sequence) else [fits])]
-    result: dict[str, Scorer] = {}
+    result: dict[str, Predictor] = {}
     total, seen = Counter(name for name, _ in pairs), Counter[str]()
     for name, fit in pairs:
         if not (hasattr(fit, "score") and hasattr(fit, "network")):
@@ -52,7 +52,7 @@ def named(fits: Fits) -> dict[str, Scorer]:
     return result
 
 
-def require_held_out(name: str, fit: Scorer, test: TemporalNetwork, task: Task) -> None:
+def require_held_out(name: str, fit: Predictor, test: TemporalNetwork, task: Task) -> None:
     """Refuse a test that the fit has seen or looked beyond, and a history that begins only with the test."""
     train = fit.network
     train.axis.matches(test.axis)
@@ -74,7 +74,7 @@ def require_held_out(name: str, fit: Scorer, test: TemporalNetwork, task: Task) 
         )
 
 
-def score(name: str, fit: Scorer, task: Task, queries: Queries, column: str) -> np.ndarray:
+def score(name: str, fit: Predictor, task: Task, queries: Links, column: str) -> np.ndarray:
     """Return the fit's `column` for each query. A dyad that is not at risk scores 0."""
     history, inside = task.history, task.at_risk(queries)
     # Equal queries are asked once, so that they tie exactly even where a score is a Monte Carlo estimate.
@@ -94,7 +94,7 @@ def score(name: str, fit: Scorer, task: Task, queries: Queries, column: str) -> 
     return scores
 
 
-def destination_rows(name: str, fit: Scorer, task: Task, queries: Queries) -> Iterator[np.ndarray]:
+def destination_rows(name: str, fit: Predictor, task: Task, queries: Links) -> Iterator[np.ndarray]:
     """Yield, for each query in turn, the fit's intensity from its source to every node."""
     history = task.history
     sources = history.risk.labels[queries.source].infer_objects()

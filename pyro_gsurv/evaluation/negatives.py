@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyro_gsurv.evaluation.task import Queries, Task
+from pyro_gsurv.evaluation.task import Links, Task
 
 BATCH = 200
 _REJECTION_ROUNDS = 8
 
 
-def other_destinations(task: Task, positives: Queries, rng: np.random.Generator) -> Queries:
+def other_destinations(task: Task, positives: Links, rng: np.random.Generator) -> Links:
     """For each u→v, draw u→w with w uniform over the destinations at risk other than u and v, or -1 if none is."""
     risk = task.history.risk
     pool = np.flatnonzero(risk.side == int(risk.bipartite))
-    negatives = Queries(positives.source, np.full(len(positives), -1), positives.moment)
+    negatives = Links(positives.source, np.full(len(positives), -1), positives.moment)
     waiting = np.arange(len(positives))
     for _ in range(_REJECTION_ROUNDS):
         negatives.target[waiting] = rng.choice(pool, len(waiting))
@@ -28,12 +28,12 @@ def other_destinations(task: Task, positives: Queries, rng: np.random.Generator)
     return negatives
 
 
-def random_destinations(task: Task, positives: Queries, rng: np.random.Generator) -> Queries:
+def random_destinations(task: Task, positives: Links, rng: np.random.Generator) -> Links:
     """Keep each source, and draw from all the destinations in the log. The draw may be the true destination."""
-    return Queries(positives.source, rng.choice(_ends(task)[1], len(positives)), positives.moment)
+    return Links(positives.source, rng.choice(_ends(task)[1], len(positives)), positives.moment)
 
 
-def earlier_dyads(task: Task, positives: Queries, rng: np.random.Generator, since: int) -> tuple[Queries, int]:
+def earlier_dyads(task: Task, positives: Links, rng: np.random.Generator, since: int) -> tuple[Links, int]:
     """For each batch, draw without replacement from the dyads seen by its start and not active during it.
 
     Only dyads first seen at position `since` or later count. Random dyads that are not active in the batch fill any
@@ -58,7 +58,7 @@ def earlier_dyads(task: Task, positives: Queries, rng: np.random.Generator, sinc
         drawn += [_idle_dyads(task, ends, dyads[active], shortfall, rng), chosen] if shortfall else [chosen]
         filled += shortfall
     source, target = np.divmod(np.concatenate(drawn), len(history.risk))
-    return Queries(*task.orient(source, target, rng), positives.moment), filled
+    return Links(*task.orient(source, target, rng), positives.moment), filled
 
 
 def _ends(task: Task) -> tuple[np.ndarray, np.ndarray]:

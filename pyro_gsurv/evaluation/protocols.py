@@ -9,11 +9,11 @@ import pandas as pd
 
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.evaluation import baselines, fits
-from pyro_gsurv.evaluation.fits import Fits, Scorer
+from pyro_gsurv.evaluation.fits import Fits, Predictor
 from pyro_gsurv.evaluation.metrics import auc, average_precision, mid_rank, roc_curve, standard_error
 from pyro_gsurv.evaluation.negatives import BATCH, earlier_dyads, other_destinations, random_destinations
 from pyro_gsurv.evaluation.result import Curve, Evaluation
-from pyro_gsurv.evaluation.task import Queries, Task
+from pyro_gsurv.evaluation.task import Links, Task
 
 PROTOCOLS = ("paper", "dyglib", "ranking")
 NEGATIVES = ("random", "historical", "inductive")
@@ -39,7 +39,8 @@ def evaluate(
     ----------
     fit : a fit, a list of fits, a dict of names to fits, or ``[]`` for the baselines alone.
     test : the events to predict, all later than every fit's training window. A validation part will do.
-    history : the whole log, by default `test` with the past that it carries. Its nodes are the candidates.
+    history : the whole log, by default `test` with the past that it carries. Its nodes by the test's end are the
+        candidates.
     protocol :
         ``"paper"``: each distinct event u→v meets one u→w, with w uniform over the destinations at risk other than
         u and v. AUC and AP of `intensity`, over all events at once.
@@ -71,7 +72,7 @@ def evaluate(
     return _paper(models, task, seed) if protocol == "paper" else _ranking(models, task, seed, max_events)
 
 
-def _paper(models: dict[str, Scorer], task: Task, seed: int) -> Evaluation:
+def _paper(models: dict[str, Predictor], task: Task, seed: int) -> Evaluation:
     rng = np.random.default_rng(seed)
     positives = task.events(task.positions, rng)
     negatives = other_destinations(task, positives, rng)
@@ -92,7 +93,7 @@ def _paper(models: dict[str, Scorer], task: Task, seed: int) -> Evaluation:
     return Evaluation("paper", table, {"random": curves}, size, title, tuple(notes))
 
 
-def _dyglib(models: dict[str, Scorer], task: Task, seed: int, kinds: str | Sequence[str]) -> Evaluation:
+def _dyglib(models: dict[str, Predictor], task: Task, seed: int, kinds: str | Sequence[str]) -> Evaluation:
     kinds = [kinds] if isinstance(kinds, str) else list(kinds)
     if not kinds or not set(kinds) <= set(NEGATIVES):
         raise ValueError(f"negatives= must be some of {', '.join(NEGATIVES)}, not {kinds}.")
@@ -145,7 +146,7 @@ def _classify(
     return _table(rows), curves
 
 
-def _ranking(models: dict[str, Scorer], task: Task, seed: int, max_events: int | None) -> Evaluation:
+def _ranking(models: dict[str, Predictor], task: Task, seed: int, max_events: int | None) -> Evaluation:
     if max_events is not None and not (isinstance(max_events, int | np.integer) and max_events >= 1):
         raise ValueError(f"max_events must be a whole number, 1 or more, or None for all. Got {max_events!r}.")
     rng = np.random.default_rng(seed)
@@ -181,7 +182,7 @@ def _ranking(models: dict[str, Scorer], task: Task, seed: int, max_events: int |
     return Evaluation("ranking", _table(rows), {"all": curves}, len(events), title, tuple(notes))
 
 
-def _ranks(task: Task, events: Queries, rows: Iterator[np.ndarray]) -> np.ndarray:
+def _ranks(task: Task, events: Links, rows: Iterator[np.ndarray]) -> np.ndarray:
     """Rank each event's destination within its row of scores for every node."""
     ranks = np.empty(len(events))
     for index, row in zip(range(len(events)), rows, strict=True):

@@ -12,7 +12,7 @@ from pyro_gsurv.data import TemporalNetwork
 
 
 @dataclass(frozen=True)
-class Queries:
+class Links:
     """Dyads to score, as node indices of the history, one per element.
 
     `moment` is the position of the history's first event at the query's time. So a query may see exactly the events
@@ -26,12 +26,12 @@ class Queries:
     def __len__(self) -> int:
         return len(self.source)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> Queries:
-        return Queries(self.source[rows], self.target[rows], self.moment[rows])
+    def __getitem__(self, rows: np.ndarray | slice) -> Links:
+        return Links(self.source[rows], self.target[rows], self.moment[rows])
 
-    def then(self, other: Queries) -> Queries:
+    def then(self, other: Links) -> Links:
         """Return these queries followed by the others."""
-        return Queries(
+        return Links(
             np.r_[self.source, other.source], np.r_[self.target, other.target], np.r_[self.moment, other.moment]
         )
 
@@ -60,6 +60,8 @@ class Task:
         if test.risk.kind != history.risk.kind:
             raise ValueError(f"The test network is {test.risk.kind}, but the history is {history.risk.kind}. {remedy}")
 
+        if history.raw_start <= test.raw_end < history.raw_end:  # later nodes are no candidates
+            history = history.between(end=test.end)
         node = history.risk.positions(test.risk)
         source, target = node[test.source], node[test.target]
         unknown = np.unique(np.r_[test.source[source < 0], test.target[target < 0]])
@@ -68,8 +70,8 @@ class Task:
                 f"The history lacks {len(unknown):,} of the test network's nodes, "
                 f"such as {test.risk.labels[unknown].tolist()[0]!r}. {remedy}"
             )
-        known = pd.MultiIndex.from_arrays([history.time, _dyad(history, history.source, history.target)])
-        positions = known.get_indexer(pd.MultiIndex.from_arrays([test.time, _dyad(history, source, target)]))
+        known = pd.MultiIndex.from_arrays([history.time, history.risk.dyad_key(history.source, history.target)])
+        positions = known.get_indexer(pd.MultiIndex.from_arrays([test.time, history.risk.dyad_key(source, target)]))
         if (positions < 0).any():
             first = int(np.argmax(positions < 0))
             what = "earlier events that the test network carries" if first < test.n_past else "test events"
@@ -80,11 +82,11 @@ class Task:
         order = np.argsort(positions[test.n_past :])
         return cls(history, positions[test.n_past :][order], test.count[test.n_past :][order])
 
-    def events(self, positions: np.ndarray, rng: np.random.Generator) -> Queries:
+    def events(self, positions: np.ndarray, rng: np.random.Generator) -> Links:
         """Return the history's events at these positions as queries."""
         history = self.history
         moment = np.searchsorted(history.time, history.time[positions])
-        return Queries(*self.orient(history.source[positions], history.target[positions], rng), moment)
+        return Links(*self.orient(history.source[positions], history.target[positions], rng), moment)
 
     def orient(self, source: np.ndarray, target: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Let a coin choose the source of each undirected dyad.
@@ -98,13 +100,13 @@ class Task:
 
     def dyad(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Number each dyad as ``source * nodes + target``, with the lower index first if undirected."""
-        return _dyad(self.history, source, target)
+        return self.history.risk.dyad_key(source, target)
 
     def pair(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Number each pair of nodes, whatever the direction."""
-        return np.minimum(source, target).astype(np.int64) * len(self.history.risk) + np.maximum(source, target)
+        return self.history.risk.key(np.minimum(source, target), np.maximum(source, target))
 
-    def at_risk(self, queries: Queries) -> np.ndarray:
+    def at_risk(self, queries: Links) -> np.ndarray:
         """Say whether each query's dyad is at risk at its time."""
         return self.history.risk.contains(queries.source, queries.target, self.history.time[queries.moment])
 
@@ -131,9 +133,3 @@ class Task:
         risk = self.history.risk
         assert risk.pairs is not None
         return np.searchsorted(risk.pairs[:, 0], np.arange(len(risk) + 1))
-
-
-def _dyad(network: TemporalNetwork, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    if not network.directed:
-        source, target = np.minimum(source, target), np.maximum(source, target)
-    return source.astype(np.int64) * len(network.risk) + target

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from pyro_gsurv.history.replay import Answers, History
-from pyro_gsurv.statistics.features import Clock
-
-T = TypeVar("T")
+from pyro_gsurv.data.events import message_numbers
+from pyro_gsurv.history.history import History
+from pyro_gsurv.history.queries import Queries, read_queries
+from pyro_gsurv.history.requests import Clock, Request, Statistics
+from pyro_gsurv.kernels.querying import Lookups
+from pyro_gsurv.resources import Memo
 
 
 class Spells(NamedTuple):
@@ -24,34 +26,42 @@ class Spells(NamedTuple):
     high: torch.Tensor
     nodes: torch.Tensor  # (spells, 2): the source or the clock's node twice, or the two ends of an undirected dyad
 
+    def take(self, rows: torch.Tensor) -> Spells:
+        return Spells(*(column[rows] for column in self))
+
 
 class View:
-    """What the history knew just before each query, a row of (source, target, time).
+    """What the history knew at each query, from the first ``seen[q]`` events of `log`.
 
-    As a batch of a likelihood it also stands for every `stride`-th spell, beginning with number `offset`.
+    As a batch of a likelihood it also stands for every `stride`-th spell, beginning with number `offset`. Terms keep
+    what they derive from it in `memo`, which lives only as long as the call that made the view.
     """
 
     def __init__(
         self,
         history: History,
+        log: np.ndarray,
         queries: np.ndarray,
-        answers: Answers,
+        seen: np.ndarray,
+        lookups: Lookups,
         device: torch.device | str = "cpu",
         offset: int = 0,
         stride: int = 1,
     ) -> None:
-        self.history, self.context, self.answers, self.device = history, history.context, answers, torch.device(device)
-        self.source, self.target = queries[:, 0].astype(np.int64), queries[:, 1].astype(np.int64)
-        self.time, self.offset, self.stride = queries[:, 2].copy(), offset, stride
-        self._memo: dict[Hashable, Any] = {}
+        self.history = history
+        self.context = history.context
+        self.log = log
+        self.queries = queries
+        self.source, self.target, self.time = (queries[field] for field in ("source", "target", "time"))
+        self.seen = seen
+        self.lookups = lookups
+        self.device = torch.device(device)
+        self.offset = offset
+        self.stride = stride
+        self.memo = Memo()
 
     def __len__(self) -> int:
-        return len(self.time)
-
-    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key not in self._memo:
-            self._memo[key] = compute()
-        return self._memo[key]
+        return len(self.queries)
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
@@ -59,22 +69,27 @@ class View:
     def zeros(self) -> torch.Tensor:
         return torch.zeros(len(self), dtype=torch.float64, device=self.device)
 
-    @property
+    @cached_property
     def at_risk(self) -> np.ndarray:
-        return self.memo("at risk", lambda: self.context.at_risk(self.source, self.target, self.time))
+        return self.context.at_risk(self.source, self.target, self.time)
 
-    @property
+    @cached_property
     def cells(self) -> torch.Tensor:
         """The calendar cell of each query."""
-        return self.memo("cells", lambda: self.tensor(self.context.timeline.cells_at(self.time)))
+        return self.tensor(self.context.timeline.cells_at(self.time))
 
-    @property
+    @cached_property
     def messages(self) -> np.ndarray:
         """For queries that are sorted events, a number that is shared by those of one source at one timestamp."""
-        return self.memo("messages", lambda: message_numbers(self.source, self.time))
+        return message_numbers(self.queries)
+
+    def read(self, statistics: Statistics, queries: np.ndarray, seen: np.ndarray) -> Queries:
+        """Any statistics at any queries, by another pass over the log."""
+        history = History(self.context, Request(statistics=statistics))
+        return read_queries(history, self.log, queries, seen).to(self.device)
 
     def spell_ids(self, clock: Clock, role: int = 0) -> np.ndarray:
-        return self.answers.spell[:, self.history.request.clocks.index(clock), role]
+        return self.lookups.spell[:, self.history.request.clocks.index(clock), role]
 
     def open_spells(self, clock: Clock, role: int, of_node: bool = False) -> Spells:
         """The spells that could produce the queries, each over the tick (or instant) of its query.
@@ -83,18 +98,18 @@ class View:
         """
 
         def compute() -> Spells:
-            ids, able = self.spell_ids(clock, role), self.at_risk
+            line = self.context.timeline
+            ids = self.spell_ids(clock, role)
+            able = self.at_risk
             if of_node:
-                low, high = self.context.node_intervals(role)[self.target if role else self.source].T
-                able = (low < self.time - self.context.timeline.slack) & (
-                    self.time - self.context.timeline.slack <= high
-                )
+                intervals = self.context.node_intervals(role)[self.target if role else self.source]
+                able = line.within(self.time, *intervals.T)
             elif role and not self.context.risk.directed:
                 able = able & (self.source != self.target)  # a self-loop has one end
             rows = np.flatnonzero((ids >= 0) & able)
-            opened, tick = self.history.state.spell_time[ids[rows], 0], self.context.timeline.tick
-            high = np.maximum(self.time[rows], opened + tick if tick else np.nextafter(opened, np.inf))
-            return self._spells(clock, rows, ids[rows], high - tick, high)
+            opened = self.history.state.spell_time[ids[rows], 0]
+            high = np.maximum(self.time[rows], opened + line.tick if line.tick else np.nextafter(opened, np.inf))
+            return self._spells(clock, rows, ids[rows], high - line.tick, high)
 
         return self.memo(("open", clock, role, of_node), compute)
 
@@ -121,12 +136,9 @@ class View:
 def spells_of(
     history: History, clock: Clock, ids: np.ndarray, low: np.ndarray, high: np.ndarray, rows: np.ndarray
 ) -> Spells:
-    state, second = history.state, 1 if clock.on_nodes or history.context.risk.directed else 2
-    x, nodes = state.spell_x[ids, : 1 + len(clock.features)], state.spell[ids][:, [1, second]]
+    state = history.state
+    second = 1 if clock.on_nodes or history.context.risk.directed else 2
+    x = state.spell_x[ids, : 1 + len(clock.features)]
+    nodes = state.spell[ids][:, [1, second]]
     columns = rows, x, state.spell_time[ids, 0], low, high, nodes
     return Spells(*(torch.from_numpy(np.ascontiguousarray(column)) for column in columns))
-
-
-def message_numbers(source: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """Number the messages of sorted events: the runs with one source and one timestamp."""
-    return np.cumsum((np.diff(time, prepend=np.nan) != 0) | (np.diff(source, prepend=-1) != 0)) - 1

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyro
 import torch
 from pyro.infer import MCMC, NUTS
 
+from pyro_gsurv.inference.log_posterior import LogPosterior
 from pyro_gsurv.inference.optimise import Optimum
-from pyro_gsurv.inference.program import ONE_AT_A_TIME, Program, seeded
-from pyro_gsurv.inference.target import Target
+from pyro_gsurv.inference.program import Program, exclusive
 from pyro_gsurv.models.data import Data
+from pyro_gsurv.resources import one_thread
 
 WARMUP = (40, 150)  # the fewest and the most iterations
-DIVERGENCE = 1000
-MAX_LEAPS = 12
-TRAJECTORY = 2.2  # in posterior standard deviations
+DIVERGENCE = 1000  # an error in the energy, as in Stan and Pyro
+TRAJECTORY = 2.2  # in posterior standard deviations: beyond π / 2, where a Gaussian's draws are independent
+MAX_LEAPS = 12  # bounds the cost of a draw
+FIRST_STEP = 0.12
+STEP_JITTER = (0.5, 1.3)  # so that no coordinate returns to where it was
+ACCEPTANCE = 0.75  # what the step adapts to
+# The adaptations begin as if they had seen this many iterations, so that the first few cannot upset them.
+STEP_DELAY, MASS_DELAY = 4, 30
+MASS_RATE = 1.5  # above 1, so that early iterations are forgotten
+MIN_MASS, MAX_MASS_RISE = 0.05, 100  # one gradient must not throw a coordinate's mass far
+MAX_TREE_DEPTH = 7  # of NUTS; white coordinates need no more than 128 leaps
 
 
 class Chain(NamedTuple):
@@ -27,41 +36,48 @@ class Chain(NamedTuple):
     acceptance: float
 
 
-def _white_gradient(target: Target, guide: Optimum, white: np.ndarray) -> tuple[float, np.ndarray]:
-    value, gradient = target.gradient(guide.x + guide.metric.push(white))
+def _white_gradient(posterior: LogPosterior, guide: Optimum, white: np.ndarray) -> tuple[float, np.ndarray]:
+    value, gradient = posterior.gradient(guide.x + guide.metric.push(white))
     return value, guide.metric.pull(gradient)
 
 
-def refine(target: Target, guide: Optimum, draws: int, rng: np.random.Generator, bar: Any) -> Chain:
+def warmup_for(guide: Optimum) -> int:
+    """The guide's scales are too small, and the more nodes share one the longer it takes to recover."""
+    return int(np.clip(3 * math.sqrt(np.count_nonzero(guide.metric.scale)), *WARMUP))
+
+
+def refine(posterior: LogPosterior, guide: Optimum, draws: int, rng: np.random.Generator, bar: Any) -> Chain:
     """Hamiltonian Monte Carlo at a bounded cost. It restores the dependence that the guide leaves out.
 
     The step, and each coordinate's mass, adapt throughout but ever more slowly: an embedding dimension that wakes up
-    late makes its coordinates stiff, and a chain that was tuned before that would stand still. The guide's scales are
-    too small, and the more nodes share one the longer it takes to recover, so the warm-up grows with the coordinates.
+    late makes its coordinates stiff, and a chain that was tuned before that would stand still.
+
+    FIGURES
     """
     free = guide.metric.scale > 0
     white = rng.standard_normal(len(free)) * free
-    value, gradient = _white_gradient(target, guide, white)
-    step, mass, kept, errors = 0.12, np.ones(len(free)), [], []
-    warmup = int(np.clip(3 * math.sqrt(free.sum()), *WARMUP))
+    value, gradient = _white_gradient(posterior, guide, white)
+    step, mass, warmup = FIRST_STEP, np.ones(len(free)), warmup_for(guide)
+    kept, errors = [], []
     bar.reset(warmup + draws)
     for iteration in range(warmup + draws):
         momentum = rng.standard_normal(len(free)) * free
-        energy, size = momentum @ momentum / 2 - value, step * rng.uniform(0.5, 1.3) / np.sqrt(mass)
+        energy = momentum @ momentum / 2 - value
+        size = step * rng.uniform(*STEP_JITTER) / np.sqrt(mass)
         new, new_value, new_gradient = white, value, gradient
         for _ in range(min(math.ceil(TRAJECTORY / step), MAX_LEAPS)):
             momentum = momentum + size / 2 * new_gradient
             new = new + size * momentum
-            new_value, new_gradient = _white_gradient(target, guide, new)
+            new_value, new_gradient = _white_gradient(posterior, guide, new)
             momentum = momentum + size / 2 * new_gradient
             error = momentum @ momentum / 2 - new_value - energy
             if not error < DIVERGENCE:
                 break
         if rng.standard_exponential() > error:
             white, value, gradient = new, new_value, new_gradient
-        step *= math.exp((math.exp(-max(error, 0.0)) - 0.75) / math.sqrt(iteration + 4))
+        step *= math.exp((math.exp(-max(error, 0.0)) - ACCEPTANCE) / math.sqrt(iteration + STEP_DELAY))
         # The mean square of a gradient is the mean curvature.
-        mass += (np.clip(gradient**2, 0.05, 100 * mass) - mass) * 1.5 / (iteration + 30)
+        mass += (np.clip(gradient**2, MIN_MASS, MAX_MASS_RISE * mass) - mass) * MASS_RATE / (iteration + MASS_DELAY)
         if iteration >= warmup:
             kept.append(white)
             errors.append(error)
@@ -70,14 +86,18 @@ def refine(target: Target, guide: Optimum, draws: int, rng: np.random.Generator,
     return Chain(guide.x + guide.metric.push(np.array(kept)), np.array(errors) >= DIVERGENCE, acceptance)
 
 
-def nuts_chain(program: Program, data: Data, device: str, guide: Optimum, warmup: int, draws: int, seed: int) -> Chain:
-    """One chain of Pyro's NUTS. Builds its own target, so that it can run in another process."""
+def pyro_chain(
+    kernel: Callable[[Any], Any], posterior: LogPosterior, guide: Optimum, warmup: int, draws: int, seed: int
+) -> Chain:
+    """One chain of the kernel of Pyro's that ``kernel(potential)`` makes."""
+    free = guide.metric.scale > 0
 
     class Potential(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, moving: torch.Tensor) -> torch.Tensor:
+            white = np.zeros(len(free))
             white[free] = moving.detach().numpy()
-            value, gradient = _white_gradient(target, guide, white)
+            value, gradient = _white_gradient(posterior, guide, white)
             ctx.gradient = torch.from_numpy(-gradient[free])
             return torch.tensor(-value, dtype=torch.float64)
 
@@ -85,15 +105,22 @@ def nuts_chain(program: Program, data: Data, device: str, guide: Optimum, warmup
         def backward(ctx: Any, outer: torch.Tensor) -> torch.Tensor:
             return outer * ctx.gradient
 
-    free = guide.metric.scale > 0
-    with ONE_AT_A_TIME, seeded(seed), pyro.validation_enabled(False):
-        target, white = Target(program, data, device), np.zeros(len(free))
-        kernel = NUTS(potential_fn=lambda values: Potential.apply(values["white"]), step_size=0.1, max_tree_depth=7)
+    with exclusive(seed), torch.enable_grad():
         start = {"white": torch.randn(int(free.sum()), dtype=torch.float64)}
-        mcmc = MCMC(kernel, draws, warmup, initial_params=start, disable_progbar=True)
+        sampler = kernel(lambda values: Potential.apply(values["white"]))
+        mcmc = MCMC(sampler, draws, warmup, initial_params=start, disable_progbar=True)
         mcmc.run()
     whites, report = np.zeros((draws, len(free))), mcmc._diagnostics[0]
     whites[:, free] = mcmc.get_samples()["white"].numpy()
-    return Chain(
-        guide.x + guide.metric.push(whites), np.isin(np.arange(draws), report["divergences"]), report["acceptance rate"]
-    )
+    diverged = np.isin(np.arange(draws), report["divergences"])
+    return Chain(guide.x + guide.metric.push(whites), diverged, report["acceptance rate"])
+
+
+def nuts_chain(program: Program, data: Data, device: str, guide: Optimum, warmup: int, draws: int, seed: int) -> Chain:
+    """One chain of Pyro's NUTS. It builds its own log posterior, so that it can run in another process."""
+
+    def kernel(potential: Any) -> NUTS:
+        return NUTS(potential_fn=potential, step_size=FIRST_STEP, max_tree_depth=MAX_TREE_DEPTH)
+
+    with one_thread(), np.errstate(over="ignore", invalid="ignore"):
+        return pyro_chain(kernel, LogPosterior(program, data, device), guide, warmup, draws, seed)

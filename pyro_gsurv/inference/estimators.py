@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pyro_gsurv.history.replay import Answers, History
+from pyro_gsurv.data.events import count_before, make_events
+from pyro_gsurv.design.dyads import Dyads, sample_dyads
+from pyro_gsurv.history.history import History
 from pyro_gsurv.history.views import View
-from pyro_gsurv.inference.target import Likelihood, Target
+from pyro_gsurv.inference.log_posterior import Likelihood, LogPosterior
 from pyro_gsurv.process.intensity import Intensity
-from pyro_gsurv.terms.dyads import Dyads, sample_dyads
 
 
 @dataclass(frozen=True)
@@ -29,22 +30,22 @@ class Sampled:
         if self.width < 1:
             raise ValueError("width must be 1 or more.")
 
-    def samples(self, target: Target, rng: np.random.Generator) -> Iterator[Dyads]:
-        context, events = target.data.context, target.table.events
-        activity = np.bincount(events[:, :2].astype(np.int64).ravel(), minlength=len(context.risk))
-        return (sample_dyads(context, self.width, activity, rng) for _ in itertools.count())
+    def samples(self, posterior: LogPosterior, rng: np.random.Generator) -> Iterator[Dyads]:
+        context, events = posterior.data.context, posterior.table.events
+        activity = np.bincount(np.r_[events["source"], events["target"]], minlength=len(context.risk))
+        return (sample_dyads(context.risk, self.width, activity, rng) for _ in itertools.count())
 
-    def fixed(self, target: Target, rng: np.random.Generator) -> Likelihood:
+    def fixed(self, posterior: LogPosterior, rng: np.random.Generator) -> Likelihood:
         """All the events with one sample of dyads: a smooth function, whose optimum is a good start."""
-        dyads = next(self.samples(target, rng))
+        dyads = next(self.samples(posterior, rng))
         return lambda intensity: itertools.chain(
-            [-intensity.base_integral(dyads)], map(intensity.log_batch, target.table.batches)
+            [-intensity.dyad_integral(dyads)], map(intensity.log_batch, posterior.table.batches)
         )
 
-    def stream(self, target: Target, rng: np.random.Generator) -> Iterator[Likelihood]:
-        batches = target.table.batches
-        for dyads, view in zip(self.samples(target, rng), itertools.cycle(batches)):
-            yield lambda one, dyads=dyads, view=view: [len(batches) * one.log_batch(view) - one.base_integral(dyads)]  # type: ignore[misc]
+    def stream(self, posterior: LogPosterior, rng: np.random.Generator) -> Iterator[Likelihood]:
+        batches = posterior.table.batches
+        for dyads, view in zip(self.samples(posterior, rng), itertools.cycle(batches)):
+            yield lambda one, dyads=dyads, view=view: [len(batches) * one.log_batch(view) - one.dyad_integral(dyads)]  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
@@ -62,31 +63,28 @@ class Contrastive:
         if min(self.dyads, self.slices) < 1:
             raise ValueError("dyads and slices must be 1 or more.")
 
-    def fixed(self, target: Target, rng: np.random.Generator) -> None:
+    def fixed(self, posterior: LogPosterior, rng: np.random.Generator) -> None:
         """A fixed sample would be overfitted without bound."""
 
-    def stream(self, target: Target, rng: np.random.Generator) -> Iterator[Likelihood]:
-        context, table = target.data.context, target.table
-        log, tick = np.concatenate([context.past, table.events]), context.timeline.tick
-        edges = np.unique(np.r_[context.start, table.events[:, 2], context.end])
+    def stream(self, posterior: LogPosterior, rng: np.random.Generator) -> Iterator[Likelihood]:
+        context, table = posterior.data.context, posterior.table
+        log, tick = table.log, context.timeline.tick
+        edges = np.unique(np.r_[context.start, table.events["time"], context.end])
         parts = np.array_split(np.arange(len(edges) - 1), min(self.slices, len(edges) - 1))
-        sources, targets = context.ends(0), context.ends(1)
+        sources, targets = context.candidates
         while True:
             history = History(context, table.history.request)
             for gaps in parts:
-                rows = slice(*np.searchsorted(table.events[:, 2], edges[[gaps[0], gaps[-1] + 1]], side="right"))
-                events = View(
-                    table.history, table.events[rows], Answers(*(a[rows] for a in table.answers)), table.device
-                )
+                rows = slice(*count_before(table.events, edges[[gaps[0], gaps[-1] + 1]], inclusive=True))
                 low, high = np.repeat(edges[gaps], self.dyads), np.repeat(edges[gaps + 1], self.dyads)
                 time = high - (high - low) * rng.random(len(low))
                 time = np.clip(np.ceil(time / tick) * tick, low + tick, high) if tick else time
                 u, v = rng.choice(sources, len(low)), rng.choice(targets, len(low))
-                queries = np.column_stack([u, v, time])
-                answers = history.look(log, queries, np.searchsorted(log[:, 2], low, side="right"))
+                queries = make_events(u, v, time)
+                seen = count_before(log, low, inclusive=True)
                 weights = (high - low) * len(sources) * len(targets) / self.dyads * (context.risk.directed | (u <= v))
-                contrasts = View(history, queries, answers, table.device)
-                yield self._likelihood(events, contrasts, contrasts.tensor(weights), len(parts))
+                contrasts = View(history, log, queries, seen, history.query(log, queries, seen), table.device)
+                yield self._likelihood(table.view(rows), contrasts, contrasts.tensor(weights), len(parts))
 
     @staticmethod
     def _likelihood(events: View, contrasts: View, weights: torch.Tensor, slices: int) -> Likelihood:

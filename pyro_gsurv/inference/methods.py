@@ -4,64 +4,48 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyro
 import torch
-from pyro.ops.stats import effective_sample_size, split_gelman_rubin
-from threadpoolctl import threadpool_limits
 
-from pyro_gsurv.inference.chains import Chain, nuts_chain, refine
+from pyro_gsurv.inference import chains, stock
+from pyro_gsurv.inference.diagnostics import Diagnostics, chain_problems, worst_mixing
 from pyro_gsurv.inference.estimators import Contrastive, Sampled
+from pyro_gsurv.inference.guide import FisherNormal, fisher_start, starting_mode
+from pyro_gsurv.inference.log_posterior import Initial, LogPosterior
 from pyro_gsurv.inference.metric import estimate_metric
-from pyro_gsurv.inference.optimise import Optimum, ascend, find_mode
-from pyro_gsurv.inference.program import Program, seeded
-from pyro_gsurv.inference.target import Target
+from pyro_gsurv.inference.optimise import START_LOOSENESS, Optimum, ascend, find_mode
+from pyro_gsurv.inference.program import Program, exclusive, is_param
 from pyro_gsurv.models.data import Data
-from pyro_gsurv.resources import one_torch_thread, parallel, progress_bar, require_memory
-
-EXACT_PAIRS = {True: 8_000_000, False: 150_000}
-"""The most pairs of nodes whose base rates are summed exactly at every step, by whether that sum is compiled."""
-
-CHEAP = 100_000
-"""SVI is refined by HMC up to this cost of a gradient, counted in events times terms."""
+from pyro_gsurv.resources import one_thread, parallel, progress_bar, require_memory
 
 
-@dataclass(frozen=True)
-class Diagnostics:
-    """How a fit went. `problems` is empty if it converged."""
+class DyadSum(NamedTuple):
+    """What the base rates' sum over dyads costs."""
 
-    method: str
-    steps: int = 0
-    seconds: float = 0.0
-    likelihood: str = "exact"
-    chains: int = 1
-    refined: bool = False
-    diverged: tuple[bool, ...] = ()
-    max_r_hat: float | None = None
-    min_ess: float | None = None
-    problems: tuple[str, ...] = ()
+    exact_pairs: int  # the most that are summed exactly at every step: about 50 ms' worth
+    width: int  # of the sample that takes over
+    events_per_pair: float  # a pair's cost, against an event's in one term
 
-    def describe(self) -> list[tuple[str, str]]:
-        """Rows for a printed table."""
-        if self.method in ("prior", "given"):
-            return [("method", "draws from the prior" if self.method == "prior" else "parameters set by hand")]
-        method = f"{self.method.upper()}{', refined by HMC' * self.refined} ({self.steps} steps, {self.seconds:.1f} s)"
-        rows = [("method", method), ("likelihood", self.likelihood)]
-        rows.append(("converged", f"NO: {'; '.join(self.problems)}" if self.problems else "yes"))
-        if self.min_ess is not None:
-            r_hat = "" if self.max_r_hat is None else f", largest R-hat {self.max_r_hat:.3f}"
-            rows.append(
-                ("mixing", f"smallest effective sample {self.min_ess:.0f}{r_hat}, {sum(self.diverged)} divergences")
-            )
-        return rows
+
+COMPILED_SUM, TORCH_SUM = DyadSum(8_000_000, 256, 0.1), DyadSum(150_000, 32, 3.0)
+EXACT_BATCHES = 5  # with more, a step on one batch gains more than it loses by noise
+MAX_REFINED_COST = 100_000  # of a gradient, in events times terms. Refining then takes under a minute.
+BYTES_PER_VALUE = 32  # of a draw: the unconstrained value, the site's, the term's and a copy
+MIN_ACCEPTANCE, MAX_DIVERGED = 0.3, 0.1  # beyond these the refinement has not moved, or not truly
+MAX_EXPECTED = 1.5  # times the observed events. At an optimum the terms expect about as many as there are.
+
+Estimator = Sampled | Contrastive
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `gs.fit`."""
+
     method: str
     seed: int
     draws: int
@@ -72,136 +56,176 @@ class Settings:
     warmup: int
     device: str
     progress: bool
+    guide: Any
+    initial: Initial | None
 
 
-def _pairs(target: Target) -> float:
-    context = target.data.context
-    if context.risk.pairs is not None:
-        return len(context.risk.pairs) / 2
-    return len(context.ends(0)) * len(context.ends(1)) / (1 if context.risk.bipartite else 2)
+class Inferred(NamedTuple):
+    draws: dict[str, np.ndarray]  # chain after chain along the first dimension
+    diagnostics: Diagnostics
+    losses: np.ndarray = np.empty(0)
+    guide: Callable[[], FisherNormal] | None = None  # makes the default guide as it was trained
 
 
-def _estimator(target: Target, choice: Any) -> Sampled | Contrastive | None:
-    if isinstance(choice, Sampled | Contrastive):
-        return choice
-    if choice not in ("auto", "exact"):
-        raise ValueError(f"estimator must be 'auto', 'exact', gs.Sampled() or gs.Contrastive(), not {choice!r}.")
-    limit = EXACT_PAIRS[target.base_is_compiled or target.device.type != "cpu"]
-    if choice == "exact" or (_pairs(target) <= limit and len(target.table.batches) <= 5):
-        return None
-    return Sampled(256 if target.base_is_compiled else 32)
-
-
-def _optimise(target: Target, estimator: Any, settings: Settings, rng: np.random.Generator, bar: Any) -> Optimum:
-    """The mode for MAP, and otherwise the guide."""
-    variational = target.jacobian = settings.method != "map"
-    stream = itertools.repeat(None) if estimator is None else estimator.stream(target, rng)
-    fixed = None if estimator is None else estimator.fixed(target, rng)
-    if estimator is None or fixed is not None:
-        at = find_mode(target, fixed, settings.max_steps, 10 if variational or estimator else 1, rng, bar)
-    else:
-        at = Optimum(target.start, estimate_metric(target, target.start, target.held, rng), False, 0)
-        at = ascend(target, stream, at, False, settings.max_steps, rng, bar)
-    if variational:
-        bar.set_description("SVI", refresh=False)
-        at = at._replace(metric=estimate_metric(target, at.x, target.point, rng, events=12_000))
-    if variational or fixed is not None:
-        at = ascend(target, stream, at, variational, settings.max_steps, rng, bar)
-    return at
-
-
-def _mixing(chains: list[Chain], watched: np.ndarray) -> dict[str, Any]:
-    draws = torch.from_numpy(np.stack([chain.draws[:, watched] for chain in chains]))
-    out: dict[str, Any] = {"diverged": tuple(np.concatenate([chain.diverged for chain in chains]).tolist())}
-    if draws.shape[1] >= 4 and watched.any():
-        out["min_ess"] = effective_sample_size(draws).nan_to_num().min().item()
-        out["max_r_hat"] = split_gelman_rubin(draws).max().item() if len(chains) > 1 else None
-    return out
-
-
-def infer(program: Program, data: Data, settings: Settings) -> tuple[dict[str, np.ndarray], Diagnostics]:
-    """Draws of every latent site, chain after chain along the first dimension."""
+def infer(program: Program, data: Data, settings: Settings) -> Inferred:
     began, rng, method = time.perf_counter(), np.random.default_rng(settings.seed), settings.method
-    with seeded(settings.seed), one_torch_thread(), threadpool_limits(1), progress_bar("MAP", settings.progress) as bar:
-        target = Target(program, data, settings.device)
-        n_draws = 1 if method == "map" else settings.draws * (settings.chains if method == "nuts" else 1)
-        require_memory(24 * n_draws * len(target.start), f"{n_draws:,} draws", "Ask for fewer draws= or dimensions=.")
-        estimator = _estimator(target, settings.estimator)
-        if estimator and (method == "nuts" or settings.refine):
-            raise ValueError(
-                "NUTS and refine=True need the exact likelihood. Use SVI, or pass estimator='exact' and wait."
+    with one_thread(), np.errstate(over="ignore", invalid="ignore"), progress_bar("MAP", settings.progress) as bar:
+        posterior = LogPosterior(program, data, settings.device, settings.seed, settings.initial)
+        size = 1 if method == "map" else settings.draws * (settings.chains if method == "nuts" else 1)
+        require_memory(
+            BYTES_PER_VALUE * size * len(posterior.start), f"{size:,} draws", "Ask for fewer draws= or dimensions=."
+        )
+        estimator = _estimator(posterior, settings)
+        _require_finite_start(posterior, estimator, rng)
+        report: dict[str, Any] = {"problems": []}
+        guide = None
+        if settings.guide is not None:
+            at = starting_mode(posterior, None, settings.max_steps, rng, bar)
+            bar.set_description("SVI", refresh=False)
+            draws, losses, converged = stock.train(
+                settings.guide, posterior, at.x, size, settings.max_steps, settings.seed, bar
             )
-        with pyro.validation_enabled(False), np.errstate(over="ignore", invalid="ignore"):
-            if not np.isfinite(
-                target.gradient(target.start, next(estimator.stream(target, rng)) if estimator else None)[0]
-            ):
-                raise ValueError(_explain(target))
-            at = _optimise(target, estimator, settings, rng, bar)
-            problems = [] if at.converged else [f"it was still improving after {at.steps} steps; raise max_steps="]
-            problems += _overrated(target, at.x) if isinstance(estimator, Contrastive) else []
-            cost = len(target.table.events) * target.n_terms + _pairs(target) * (0.1 if target.base_is_compiled else 3)
-            refined = method == "svi" and (
-                cost <= CHEAP and not estimator if settings.refine is None else settings.refine
-            )
-            mixing, watched = {}, ~target.local & ~target.point
-            if method == "nuts":
-                run = partial(nuts_chain, program, data, settings.device, at, settings.warmup, settings.draws)
-                seeds = rng.integers(2**62, size=settings.chains).tolist()
-                chains = list(parallel(run, seeds, "NUTS chains", settings.progress, prefer="processes"))
-                x, mixing = np.concatenate([chain.draws for chain in chains]), _mixing(chains, watched)
-                problems = _chain_problems(mixing, len(x))
-            elif refined:
-                bar.set_description("HMC", refresh=False)
-                chain = refine(target, at, settings.draws, rng, bar)
-                x, mixing = chain.draws, _mixing([chain], watched & ~target.held)
-                stuck = chain.acceptance < 0.3 or chain.diverged.mean() > 0.1
-                problems += ["its HMC refinement often diverged or stood still; try method='nuts'"] if stuck else []
+            at = at._replace(converged=converged, steps=at.steps + len(losses), losses=losses)
+            report["guide"] = stock.guide_name(settings.guide)
+        else:
+            if method == "map":
+                at = _map(posterior, estimator, settings.max_steps, rng, bar)
+                x = at.x[None]
             else:
-                x = at.x[None] if method == "map" else at.x + at.metric.push(rng.standard_normal((n_draws, len(at.x))))
-        draws = {name: value.numpy().copy() for name, value in target.values(torch.from_numpy(x)).items()}
+                at = _default_guide(posterior, estimator, settings.max_steps, rng, bar)
+                guide = partial(FisherNormal.at, program, at._replace(losses=()), ~posterior.learned)
+                x, report = _draw(posterior, at, size, estimator, settings, rng, bar)
+            draws = {name: value.numpy().copy() for name, value in posterior.values(torch.from_numpy(x)).items()}
+        problems = [] if at.converged else [f"it was still improving after {at.steps} steps; raise max_steps="]
+        if isinstance(estimator, Contrastive):
+            problems += _overrated(posterior, at.x)
     if broken := [name for name, value in draws.items() if not np.isfinite(value).all()]:
         raise FloatingPointError(
             f"The fit broke down: {broken[0]!r} is not finite. Try tighter priors or another seed."
         )
-    return draws, Diagnostics(
-        method=method,
-        steps=at.steps,
-        seconds=time.perf_counter() - began,
-        likelihood=f"estimated by {estimator}" if estimator else "exact",
-        chains=settings.chains if method == "nuts" else 1,
-        refined=bool(refined),
-        problems=tuple(problems),
-        **mixing,
-    )
+    report["problems"] = (*problems, *report["problems"])
+    likelihood = f"estimated by {estimator}" if estimator else "exact"
+    diagnostics = Diagnostics(method, at.steps, time.perf_counter() - began, likelihood, **report)
+    return Inferred(draws, diagnostics, np.array(at.losses), guide)
+
+
+def _pairs(posterior: LogPosterior) -> float:
+    context = posterior.data.context
+    if context.risk.pairs is not None:
+        return len(context.risk.pairs) / 2
+    sources, targets = context.candidates
+    return len(sources) * len(targets) / (1 if context.risk.bipartite else 2)
+
+
+def _dyad_sum(posterior: LogPosterior) -> DyadSum:
+    return TORCH_SUM if posterior.sums_dyads_in_torch else COMPILED_SUM
+
+
+def _estimator(posterior: LogPosterior, settings: Settings) -> Estimator | None:
+    choice = settings.estimator
+    if not isinstance(choice, Estimator):
+        if choice not in ("auto", "exact"):
+            raise ValueError(f"estimator must be 'auto', 'exact', gs.Sampled() or gs.Contrastive(), not {choice!r}.")
+        limit = (_dyad_sum(posterior) if posterior.device.type == "cpu" else COMPILED_SUM).exact_pairs
+        if choice == "exact" or (_pairs(posterior) <= limit and len(posterior.table.batches) <= EXACT_BATCHES):
+            return None
+        choice = Sampled(_dyad_sum(posterior).width)
+    if settings.method == "nuts" or settings.refine or settings.guide is not None:
+        raise ValueError(
+            "NUTS, refine=True and guide= need the exact likelihood. Use the default SVI, or pass "
+            "estimator='exact' and wait."
+        )
+    return choice
+
+
+def _map(
+    posterior: LogPosterior, estimator: Estimator | None, max_steps: int, rng: np.random.Generator, bar: Any
+) -> Optimum:
+    if estimator is None:
+        return find_mode(posterior, None, posterior.held, False, 1, max_steps, rng, bar)
+    fixed = estimator.fixed(posterior, rng)
+    if fixed is None:
+        at = Optimum(posterior.start, estimate_metric(posterior, posterior.start, posterior.held, False, rng))
+    else:
+        at = find_mode(posterior, fixed, posterior.held, False, START_LOOSENESS, max_steps, rng, bar)
+    return ascend(posterior, estimator.stream(posterior, rng), at, False, False, max_steps, rng, bar)
+
+
+def _default_guide(
+    posterior: LogPosterior, estimator: Estimator | None, max_steps: int, rng: np.random.Generator, bar: Any
+) -> Optimum:
+    stream: Any = itertools.repeat(None) if estimator is None else estimator.stream(posterior, rng)
+    likelihood = None if estimator is None else estimator.fixed(posterior, rng) or stream
+    mode = starting_mode(posterior, likelihood, max_steps, rng, bar)
+    bar.set_description("SVI", refresh=False)
+    return ascend(posterior, stream, fisher_start(posterior, mode, rng), True, True, max_steps, rng, bar)
+
+
+def _draw(
+    posterior: LogPosterior,
+    guide: Optimum,
+    size: int,
+    estimator: Estimator | None,
+    settings: Settings,
+    rng: np.random.Generator,
+    bar: Any,
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """Unconstrained draws, from the guide or from chains that start at it, and those chains' diagnostics."""
+    moving = guide.metric.scale > 0
+    watched = moving & ~posterior.local
+    cost = len(posterior.table.events) * posterior.n_terms + _pairs(posterior) * _dyad_sum(posterior).events_per_pair
+    refine = cost <= MAX_REFINED_COST and not estimator if settings.refine is None else settings.refine
+    if moving.any() and settings.method == "nuts":
+        arguments = posterior.program, posterior.data, settings.device, guide, settings.warmup, settings.draws
+        seeds = rng.integers(2**62, size=settings.chains).tolist()
+        found = list(
+            parallel(partial(chains.nuts_chain, *arguments), seeds, "NUTS chains", settings.progress, "processes")
+        )
+        report: dict[str, Any] = _mixing(found, watched) | {"chains": settings.chains}
+        report["problems"] = chain_problems(report["max_r_hat"], report["diverged"])
+        return np.concatenate([chain.draws for chain in found]), report
+    if moving.any() and refine:
+        bar.set_description("HMC", refresh=False)
+        chain = chains.refine(posterior, guide, size, rng, bar)
+        stuck = chain.acceptance < MIN_ACCEPTANCE or chain.diverged.mean() > MAX_DIVERGED
+        problems = ["its HMC refinement often diverged or stood still; try method='nuts'"] if stuck else []
+        return chain.draws, _mixing([chain], watched & ~posterior.held) | {"refined": True, "problems": problems}
+    return guide.x + guide.metric.push(rng.standard_normal((size, len(guide.x)))), {"problems": []}
+
+
+def _mixing(found: list[chains.Chain], watched: np.ndarray) -> dict[str, Any]:
+    diverged = tuple(np.concatenate([chain.diverged for chain in found]).tolist())
+    return worst_mixing(np.stack([chain.draws[:, watched] for chain in found])) | {"diverged": diverged}
 
 
 @torch.no_grad()
-def _overrated(target: Target, x: np.ndarray) -> list[str]:
-    """At a true optimum the terms together expect about as many events as there are. An estimator can miss that."""
-    clocks, observed = target.run(torch.from_numpy(x))[1].clocks, len(target.table.events)
-    expected = sum(term.integral(view).item() for term in clocks for view in target.table.batches)
-    if expected <= 1.5 * observed + 10:
+def _overrated(posterior: LogPosterior, x: np.ndarray) -> list[str]:
+    """An estimator that hardly ever samples a dyad just after its event lets the early hazard grow without bound."""
+    intensity, observed = posterior.run(torch.from_numpy(x))[1], len(posterior.table.events)
+    with intensity.weights_in_place():
+        clocks = [term for term in intensity.terms if not term.is_base]
+        expected = sum(term.batch_integral(view).item() for term in clocks for view in posterior.table.batches)
+    if expected <= MAX_EXPECTED * observed + 10:  # a few more, for tiny logs
         return []
     return [f"its estimator missed hazard: it expects {expected:.3g} events, not {observed:,}; use estimator='auto'"]
 
 
-def _chain_problems(mixing: dict[str, Any], draws: int) -> list[str]:
-    problems = []
-    if (mixing.get("max_r_hat") or 0) > 1.05:
-        problems.append(f"its chains disagree (R-hat {mixing['max_r_hat']:.2f}); raise warmup= and draws=")
-    if sum(mixing["diverged"]) > 0.01 * draws:
-        problems.append(f"{sum(mixing['diverged'])} of {draws} transitions diverged; tighten the priors")
-    return problems
-
-
-@torch.no_grad()
-def _explain(target: Target) -> str:
+def _require_finite_start(posterior: LogPosterior, estimator: Estimator | None, rng: np.random.Generator) -> None:
     """Name what makes the log posterior or its gradient infinite at the start."""
-    run, intensity = target.run(torch.from_numpy(target.start))
-    view = target.table.batches[0]
-    parts = {f"the prior of {site['name']!r}": site["fn"].log_prob(site["value"]) for site in run.sites}
-    parts |= {f"the rate of the term {term.name!r}": term.rate(view).sqrt() for term in intensity.terms}
-    parts |= {f"the cumulative hazard of the term {term.name!r}": term.integral(view) for term in intensity.clocks}
-    parts["the log intensity of some event"] = intensity.log_firings(view)
+    likelihood = next(estimator.stream(posterior, rng)) if estimator else None
+    if np.isfinite(posterior.gradient(posterior.start, likelihood)[0]):
+        return
+    view = posterior.table.batches[0]
+    with torch.no_grad(), exclusive():
+        run, intensity = posterior.run(torch.from_numpy(posterior.start))
+        sites = [site for site in run.sites.values() if not is_param(site)]
+        parts = {f"the prior of {site['name']!r}": site["fn"].log_prob(site["value"]) for site in sites}
+        with intensity.weights_in_place():
+            for term in intensity.terms:
+                parts[f"the rate of the term {term.name!r}"] = term.intensity(view).sqrt()
+                parts[f"the cumulative hazard of the term {term.name!r}"] = term.batch_integral(view)
+        parts["the log intensity of some event"] = intensity.log_firings(view)
     cause = next((name for name, value in parts.items() if not value.isfinite().all()), "the gradient")
-    return f"The fit cannot start: {cause} is negative or not finite at the priors' centres. Check its formula."
+    raise ValueError(
+        f"The fit cannot start: {cause} is negative or not finite at the priors' centres. Check its formula."
+    )

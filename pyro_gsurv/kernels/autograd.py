@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd.function import once_differentiable
 
 from pyro_gsurv.kernels.compiling import inlined, side_by_side
 
@@ -16,24 +15,49 @@ def array_of(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
-class Sum(torch.autograd.Function):
-    """A sum over jobs, where ``work(job, *inputs, *gradients)`` returns a part and adds in its gradients."""
+Gradients = Callable[[np.ndarray], Sequence[np.ndarray]]
+"""Maps the gradient in a function's output to the gradients in its inputs."""
+
+
+class Compiled(torch.autograd.Function):
+    """``compiled(*arrays)`` gives a function's value and `Gradients`, and ``twin(*tensors)`` is the same in torch.
+
+    Compiled gradients have no derivatives of their own, so the twin serves whenever those may be asked for.
+    """
 
     @staticmethod
-    def forward(ctx: Any, work: Callable[..., float], jobs: Sequence[Any], *inputs: torch.Tensor) -> torch.Tensor:
-        arrays = [array_of(tensor) for tensor in inputs]
-
-        def run(job: Any) -> list[Any]:
-            gradients = [np.zeros_like(array) for array in arrays]
-            return [work(job, *arrays, *gradients), *gradients]
-
-        total, *ctx.gradients = (sum(parts[1:], parts[0]) for parts in zip(*side_by_side(run, jobs), strict=True))
-        return torch.from_numpy(np.array(total, float))
+    def forward(
+        ctx: Any,
+        compiled: Callable[..., tuple[Any, Gradients]],
+        twin: Callable[..., torch.Tensor],
+        *inputs: torch.Tensor,
+    ) -> torch.Tensor:
+        value, ctx.gradients = compiled(*map(array_of, inputs))
+        ctx.twin = twin
+        ctx.save_for_backward(*inputs)
+        return torch.from_numpy(np.array(value, float))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, outer: torch.Tensor) -> tuple[Any, ...]:
-        return None, None, *(torch.from_numpy(gradient * outer.item()) for gradient in ctx.gradients)
+        if not torch.is_grad_enabled():  # it is enabled under create_graph=True
+            return None, None, *map(torch.from_numpy, ctx.gradients(outer.numpy()))
+        # Aliases keep an input that was computed from another from being counted twice.
+        aliases = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in ctx.saved_tensors]
+        value = ctx.twin(*aliases)
+        if not value.requires_grad:  # an empty sum
+            return (None,) * (2 + len(aliases))
+        return None, None, *torch.autograd.grad(value, aliases, outer, create_graph=True, allow_unused=True)
+
+
+def sum_over(jobs: Sequence[Any], work: Callable[..., float], arrays: Sequence[np.ndarray]) -> tuple[float, Gradients]:
+    """A sum over jobs, where ``work(job, *arrays, *gradients)`` returns a part and adds in its gradients."""
+
+    def run(job: Any) -> list[Any]:
+        gradients = [np.zeros_like(array) for array in arrays]
+        return [work(job, *arrays, *gradients), *gradients]
+
+    total, *gradients = (sum(parts[1:], parts[0]) for parts in zip(*side_by_side(run, jobs), strict=True))
+    return total, lambda outer: [gradient * outer for gradient in gradients]
 
 
 # The library's exp and log1p would keep loops from being vectorised. Both series are good to 1e-10.

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
-import torch
-from torch.autograd.function import once_differentiable
 
-from pyro_gsurv.kernels.autograd import Sum, array_of, exp, small_log1p
+from pyro_gsurv.kernels.autograd import Gradients, exp, small_log1p, sum_over
 from pyro_gsurv.kernels.compiling import inlined, kernel, vectorised
 
 TINY_SQUARE = 1e-24
 """Added under the root of a distance, whose gradient at zero is then zero."""
+
+SERIES_LIMIT = 0.25  # up to here `small_log1p` is good to 1e-10
+MAX_LOG = 300.0  # the product of two factors this large is still finite
+MIN_SHARED_PAIRS = 100_000  # fewer are summed faster than a second thread starts
+PAIRS_PER_ROUND = 200_000_000  # about a second's work, so that Ctrl-C is heard
 
 
 @vectorised
@@ -35,21 +37,17 @@ def _distance_gradient(position: np.ndarray, u: np.ndarray, v: np.ndarray, pull:
             out[target, d] -= step
 
 
-class Distances(torch.autograd.Function):
+def distances(u: np.ndarray, v: np.ndarray, position: np.ndarray) -> tuple[np.ndarray, Gradients]:
     """The Euclidean distances between ``position[u]`` and ``position[v]``."""
+    found = np.empty(len(u))
+    _distances(position, u, v, found)
 
-    @staticmethod
-    def forward(ctx: Any, position: torch.Tensor, u: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        ctx.arrays, ctx.distances = (array_of(position), u.numpy(), v.numpy()), np.empty(len(u))
-        _distances(*ctx.arrays, ctx.distances)
-        return torch.from_numpy(ctx.distances.copy())
+    def gradients(outer: np.ndarray) -> list[np.ndarray]:
+        d_position = np.zeros_like(position)
+        _distance_gradient(position, u, v, outer / found, d_position)
+        return [d_position]
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, outer: torch.Tensor) -> tuple[Any, ...]:
-        out = np.zeros_like(ctx.arrays[0])
-        _distance_gradient(*ctx.arrays, array_of(outer) / ctx.distances, out)
-        return torch.from_numpy(out), None, None
+    return found, gradients
 
 
 @inlined  # compiled on its own, it rounds differently before and after it has been cached
@@ -65,10 +63,10 @@ def _add_softplus(
         slopes += slope
         d_log[j] += slope
         pull[j] += slope
-        large += x > 0.25
+        large += x > SERIES_LIMIT
     for j in range(len(near) if large else 0):
         x = scale * factor[j] * near[j]
-        if x > 0.25:
+        if x > SERIES_LIMIT:
             total += math.log1p(x) - small_log1p(x)
     return weight * total, slopes
 
@@ -118,26 +116,21 @@ def _latent_sum(
 
 
 def latent_sum(
-    runs: np.ndarray,
-    weights: np.ndarray,
-    both_ways: bool,
-    sending: torch.Tensor,
-    receiving: torch.Tensor,
-    position: torch.Tensor,
-) -> tuple[torch.Tensor, np.ndarray]:
+    runs: np.ndarray, weights: np.ndarray, both_ways: bool, sums: np.ndarray, *arrays: np.ndarray
+) -> tuple[float, Gradients]:
     """The weighted sum of ``softplus(sending[u] + receiving[v] - distance)`` over runs (u, first v, last v + 1).
 
-    Returns the total, with its gradient, and each run's part.
+    `arrays` are sending, receiving, and the positions as (dimensions, nodes). Each run's part is left in `sums`.
     """
-    sums = np.zeros(len(runs))
 
-    def work(rows: slice, log_sending: np.ndarray, log_receiving: np.ndarray, *arrays: np.ndarray) -> float:
-        factors = np.exp(np.minimum([log_sending, log_receiving], 300.0))
-        _latent_sum(runs[rows], weights[rows], both_ways, sums[rows], np.empty((3, len(sending))), *factors, *arrays)
+    def work(rows: slice, log_sending: np.ndarray, log_receiving: np.ndarray, *rest: np.ndarray) -> float:
+        factors = np.exp(np.minimum([log_sending, log_receiving], MAX_LOG))
+        scratch = np.empty((3, len(log_sending)))
+        _latent_sum(runs[rows], weights[rows], both_ways, sums[rows], scratch, *factors, *rest)
         return sums[rows].sum()
 
     pairs = np.cumsum(runs[:, 2] - runs[:, 1])
     size = int(pairs[-1]) if len(pairs) else 0
-    n_jobs = 1 if size < 100_000 else 2 * (1 + size // 200_000_000)
+    n_jobs = 1 if size < MIN_SHARED_PAIRS else 2 * (1 + size // PAIRS_PER_ROUND)
     bounds = [0, *np.searchsorted(pairs, size * np.arange(1, n_jobs) / n_jobs).tolist(), len(runs)]
-    return Sum.apply(work, list(map(slice, bounds, bounds[1:])), sending, receiving, position.T), sums
+    return sum_over(list(map(slice, bounds, bounds[1:])), work, arrays)

@@ -10,38 +10,58 @@ import math
 
 import numpy as np
 
+from pyro_gsurv.kernels.codes import IN, LATEST, OUT, Pool
 from pyro_gsurv.kernels.compiling import inlined, kernel
 from pyro_gsurv.kernels.state import (
     CONTACTS,
-    DEGREE,
     HEAD,
-    LATEST,
     N_LOGGED,
     NEXT,
     OTHER,
-    OUT,
     RECENT,
-    Rules,
+    Schema,
     State,
     at_risk,
     find_edge,
+    n_candidates,
     pair_time,
     position_in,
+    reverse,
 )
-from pyro_gsurv.statistics.features import Pool
+from pyro_gsurv.kernels.statistics import degree, traffic
 
 MAX_PATHS = RECENT**2
+BIPARTITE_WIDTH = 4  # of a path's second and third steps, so that three steps also give at most MAX_PATHS
 
 
 @inlined
-def _may_pick(rules: Rules, u: int, v: int, role: int, time: float) -> bool:
-    return at_risk(rules, v, u, time) if role else at_risk(rules, u, v, time)
+def _of_contacts(pool: int) -> bool:
+    """Whether a pool holds only the picker's own contacts."""
+    return pool == Pool.SENT or pool == Pool.RECEIVED or pool == Pool.RECENT or pool == Pool.PRESENT
+
+
+@inlined
+def _of_degrees(pool: int) -> bool:
+    return pool == Pool.ACTIVE or pool == Pool.POPULAR
+
+
+@inlined
+def _way(pool: int) -> int:
+    """The nodes' decayed sum that a pool is made of."""
+    if pool == Pool.RECENT:
+        return LATEST
+    return OUT if pool == Pool.SENT or pool == Pool.ACTIVE else IN
+
+
+@inlined
+def _may_pick(schema: Schema, u: int, v: int, role: int, time: float) -> bool:
+    return at_risk(schema, v, u, time) if role else at_risk(schema, u, v, time)
 
 
 @kernel
-def _path_ends(rules: Rules, state: State, u: int, ends: np.ndarray) -> int:
+def _list_path_ends(schema: Schema, state: State, u: int, path_ends: np.ndarray) -> int:
     """List the far end of each path through recent contacts: two steps, or three (16, 4 and 4 wide) if bipartite."""
-    n, first, width = 0, state.node[u, HEAD], 4 if rules.bipartite else RECENT
+    n, first, width = 0, state.node[u, HEAD], BIPARTITE_WIDTH if schema.bipartite else RECENT
     for _ in range(RECENT):
         if first < 0:
             break
@@ -51,15 +71,15 @@ def _path_ends(rules: Rules, state: State, u: int, ends: np.ndarray) -> int:
             if second < 0 or a == u:
                 break
             b = state.edge[second, OTHER]
-            third = state.node[b, HEAD] if rules.bipartite and b != u else -1
-            if not rules.bipartite and b != u and b != a:
-                ends[n] = b
+            third = state.node[b, HEAD] if schema.bipartite and b != u else -1
+            if not schema.bipartite and b != u and b != a:
+                path_ends[n] = b
                 n += 1
             for _ in range(width):
                 if third < 0:
                     break
                 if state.edge[third, OTHER] != a:
-                    ends[n] = state.edge[third, OTHER]
+                    path_ends[n] = state.edge[third, OTHER]
                     n += 1
                 third = state.edge[third, NEXT]
             second = state.edge[second, NEXT]
@@ -68,20 +88,16 @@ def _path_ends(rules: Rules, state: State, u: int, ends: np.ndarray) -> int:
 
 
 @inlined
-def _degree(rules: Rules, state: State, u: int, h: int, way: int, time: float) -> float:
-    return state.node_sum[u, h, way] * math.exp(-rules.decay[h] * (time - state.node_time[u, DEGREE]))
-
-
-@inlined
-def _contact_weight(rules: Rules, state: State, pool: int, h: int, u: int, edge: int, time: float) -> float:
+def _contact_weight(schema: Schema, state: State, pool: int, h: int, u: int, edge: int, time: float) -> float:
     """The weight of one of u's half-edges in a pool of its own contacts."""
     v = state.edge[edge, OTHER]
     if pool == Pool.PRESENT:
-        return math.exp(-rules.decay[h] * (time - state.node_time[v, OUT])) if v != u else 0.0
-    weight = math.exp(-rules.decay[h] * (time - pair_time(state.edge_time, edge)))
+        return math.exp(-schema.decay[h] * (time - state.node_time[v, OUT])) if v != u else 0.0
+    weight = math.exp(-schema.decay[h] * (time - pair_time(state.edge_time, edge)))
     if pool == Pool.RECENT:
         return weight
-    return weight * state.edge_sum[edge ^ pool if v != u else edge, h]  # a self-loop is both sent and received
+    backwards = pool == Pool.RECEIVED and v != u  # a self-loop is both sent and received
+    return weight * state.edge_sum[reverse(edge) if backwards else edge, h]
 
 
 @inlined
@@ -91,16 +107,16 @@ def _reach(state: State, pool: int, u: int) -> int:
 
 
 @kernel
-def _mass(rules: Rules, state: State, pool: int, h: int, u: int, time: float) -> float:
+def _total_weight(schema: Schema, state: State, pool: int, h: int, u: int, time: float) -> float:
     """The sum of a decayed pool's weights over all nodes."""
-    if pool <= Pool.RECENT:
-        return _degree(rules, state, u, h, LATEST if pool == Pool.RECENT else pool, time)
+    if _of_degrees(pool):
+        return traffic(schema, state, h, time)
     if pool != Pool.PRESENT:
-        return state.total[h] * math.exp(-rules.decay[h] * (time - state.total[-1]))
+        return degree(schema, state, u, h, _way(pool), time)
     total, edge = 0.0, state.node[u, HEAD]
     for _ in range(RECENT):
         if edge >= 0:
-            total += _contact_weight(rules, state, pool, h, u, edge, time)
+            total += _contact_weight(schema, state, pool, h, u, edge, time)
             edge = state.edge[edge, NEXT]
     return total
 
@@ -116,53 +132,63 @@ def _is_recent(state: State, u: int, wanted: int) -> bool:
 
 @kernel
 def share_row(
-    rules: Rules, state: State, pool: int, h: int, u: int, role: int, time: float, ends: np.ndarray, row: np.ndarray
+    schema: Schema,
+    state: State,
+    pool: int,
+    h: int,
+    u: int,
+    role: int,
+    time: float,
+    path_ends: np.ndarray,
+    row: np.ndarray,
 ) -> None:
     """Fill `row` with one pool's share of every node, whether at risk or not."""
     for v in range(len(row)):
         row[v] = 0.0
     if pool == Pool.UNIFORM:
+        share = 1.0 / max(n_candidates(schema, 1 - role, time), 1)
         for v in range(len(row)):
-            row[v] = 1.0 / len(rules.ends[1 - role])
+            row[v] = share
     elif pool == Pool.FRIENDS:
-        n = _path_ends(rules, state, u, ends)
+        n = _list_path_ends(schema, state, u, path_ends)
         for i in range(n):
-            row[ends[i]] += 1.0 / (1 + n)
-    elif pool <= Pool.PRESENT:
-        edge, scale = state.node[u, HEAD], 1.0 / (1.0 + _mass(rules, state, pool, h, u, time))
+            row[path_ends[i]] += 1.0 / (1 + n)
+    elif _of_contacts(pool):
+        edge, scale = state.node[u, HEAD], 1.0 / (1.0 + _total_weight(schema, state, pool, h, u, time))
         for _ in range(_reach(state, pool, u)):
             if edge >= 0:
-                row[state.edge[edge, OTHER]] = scale * _contact_weight(rules, state, pool, h, u, edge, time)
+                row[state.edge[edge, OTHER]] = scale * _contact_weight(schema, state, pool, h, u, edge, time)
                 edge = state.edge[edge, NEXT]
     else:
-        scale = 1.0 / (1.0 + _mass(rules, state, pool, h, u, time))
+        scale = 1.0 / (1.0 + _total_weight(schema, state, pool, h, u, time))
         for v in range(len(row)):
-            if v != u and state.node_sum[v, h, pool - Pool.ACTIVE] > 0:
-                row[v] = scale * _degree(rules, state, v, h, pool - Pool.ACTIVE, time)
+            if v != u and state.node_sum[v, h, _way(pool)] > 0:
+                row[v] = scale * degree(schema, state, v, h, _way(pool), time)
 
 
 @kernel
 def mixture_row(
-    rules: Rules,
+    schema: Schema,
     state: State,
     pools: np.ndarray,
     weights: np.ndarray,
     u: int,
     time: float,
-    ends: np.ndarray,
+    path_ends: np.ndarray,
     rows: np.ndarray,
 ) -> None:
     """Fill ``rows[0]`` with the probability that the source u picks each candidate. ``rows[1]`` is scratch."""
     row, total, role = rows[0], 0.0, np.int64(0)
+    candidates = schema.candidates[1 - role][: n_candidates(schema, 1 - role, time)]
     for v in range(len(row)):
         row[v] = 0.0
     for k in range(len(pools)):
         if weights[k] > 0:
-            share_row(rules, state, pools[k, 0], pools[k, 1], u, role, time, ends, rows[1])
-            for v in rules.ends[1 - role]:
+            share_row(schema, state, pools[k, 0], pools[k, 1], u, role, time, path_ends, rows[1])
+            for v in candidates:
                 row[v] += weights[k] * rows[1, v]
-    for v in rules.ends[1 - role]:
-        if (rules.restricted or v == u) and not _may_pick(rules, u, v, role, time):
+    for v in candidates:
+        if (schema.restricted or v == u) and not _may_pick(schema, u, v, role, time):
             row[v] = 0.0
         total += row[v]
     for v in range(len(row) if total > 0 else 0):
@@ -171,79 +197,84 @@ def mixture_row(
 
 @kernel
 def shares(
-    rules: Rules,
+    schema: Schema,
     state: State,
     pools: np.ndarray,
     u: int,
     v: int,
     role: int,
     time: float,
-    ends: np.ndarray,
+    path_ends: np.ndarray,
     row: np.ndarray,
     repeated: bool,
     out: np.ndarray,
 ) -> None:
     """Fill ``out[0]`` with each pool's share of v, and ``out[1]`` with its sum over the partners at risk.
 
-    `repeated` says that the last call had the same u and state, so that `ends` still holds its paths.
+    `repeated` says that the last call had the same u and state, so that `path_ends` still holds its paths.
     """
-    edge, candidates = find_edge(state.lookup, u, v), rules.ends[1 - role]
+    edge, candidates = (
+        find_edge(state.lookup, u, v),
+        schema.candidates[1 - role][: n_candidates(schema, 1 - role, time)],
+    )
     for k in range(len(pools)):
         pool, h = pools[k, 0], pools[k, 1]
         own, total = 0.0, 0.0
-        if rules.restricted:
-            share_row(rules, state, pool, h, u, role, time, ends, row)
+        if schema.restricted:
+            share_row(schema, state, pool, h, u, role, time, path_ends, row)
             own = row[v]
             for w in candidates:
-                if row[w] > 0 and _may_pick(rules, u, w, role, time):
+                if row[w] > 0 and _may_pick(schema, u, w, role, time):
                     total += row[w]
         elif pool == Pool.UNIFORM:
-            own = 1.0 / len(candidates)
-            total = 1.0 if rules.self_loops or position_in(candidates, u) < 0 else 1.0 - own
+            own = 1.0 / max(len(candidates), 1)
+            total = 1.0 if schema.self_loops or position_in(candidates, u) < 0 else 1.0 - own
         elif pool == Pool.FRIENDS:
             if not repeated:
-                ends[MAX_PATHS] = _path_ends(rules, state, u, ends)
-            paths, found = ends[MAX_PATHS], 0
+                path_ends[MAX_PATHS] = _list_path_ends(schema, state, u, path_ends)
+            paths, found = path_ends[MAX_PATHS], 0
             for i in range(paths):
-                found += ends[i] == v
+                found += path_ends[i] == v
             own, total = found / (1 + paths), paths / (1 + paths)
         else:
-            mass = total = _mass(rules, state, pool, h, u, time)
-            if pool <= Pool.PRESENT:
+            weight = total = _total_weight(schema, state, pool, h, u, time)
+            if _of_contacts(pool):
                 if edge >= 0 and (pool != Pool.PRESENT or _is_recent(state, u, edge)):
-                    own = _contact_weight(rules, state, pool, h, u, edge, time)
-                loop = -1 if rules.self_loops else find_edge(state.lookup, u, u)
+                    own = _contact_weight(schema, state, pool, h, u, edge, time)
+                loop = -1 if schema.self_loops else find_edge(state.lookup, u, u)
                 if loop >= 0:  # a history may hold self-loops that the model does not
-                    total -= _contact_weight(rules, state, pool, h, u, loop, time)
+                    total -= _contact_weight(schema, state, pool, h, u, loop, time)
             else:
-                own = _degree(rules, state, v, h, pool - Pool.ACTIVE, time) if u != v else 0.0
-                total -= _degree(rules, state, u, h, pool - Pool.ACTIVE, time)
-                if rules.bipartite and (pool == Pool.POPULAR) == (role == 1):
+                own = degree(schema, state, v, h, _way(pool), time) if u != v else 0.0
+                total -= degree(schema, state, u, h, _way(pool), time)
+                if schema.bipartite and (pool == Pool.POPULAR) == (role == 1):
                     total = 0.0
-            own, total = own / (1 + mass), max(total, 0.0) / (1 + mass)
+            own, total = own / (1 + weight), max(total, 0.0) / (1 + weight)
+        if pool == Pool.UNIFORM and total == 0:  # v is no candidate yet, and nobody else is at risk
+            total = own
         out[0, k], out[1, k] = own, total
 
 
 @kernel
 def draw_partner(
-    rules: Rules,
+    schema: Schema,
     state: State,
     pools: np.ndarray,
     weights: np.ndarray,
     u: int,
     role: int,
     time: float,
-    ends: np.ndarray,
+    path_ends: np.ndarray,
     scratch: np.ndarray,
     rng: np.random.Generator,
 ) -> int:
     """Draw from the mixture over all nodes until the partner is at risk. The uniform pool makes that end."""
-    total, candidates = 0.0, rules.ends[1 - role]
+    total, candidates = 0.0, schema.candidates[1 - role][: n_candidates(schema, 1 - role, time)]
     for k in range(len(pools)):
         pool, share = pools[k, 0], 1.0
-        if pool < Pool.FRIENDS and weights[k] > 0:
-            mass = _mass(rules, state, pool, pools[k, 1], u, time)
-            share = mass / (1 + mass)
+        if (_of_contacts(pool) or _of_degrees(pool)) and weights[k] > 0:
+            weight = _total_weight(schema, state, pool, pools[k, 1], u, time)
+            share = weight / (1 + weight)
         total += weights[k] * share
         scratch[k] = total
     while True:
@@ -254,13 +285,13 @@ def draw_partner(
         if pool == Pool.UNIFORM:
             v = candidates[int(rng.random() * len(candidates))]
         elif pool == Pool.FRIENDS:
-            n = _path_ends(rules, state, u, ends)
+            n = _list_path_ends(schema, state, u, path_ends)
             i = int(rng.random() * (n + 1))
-            v = ends[i] if i < n else -1
-        elif pool <= Pool.PRESENT:
-            level, edge = rng.random() * _mass(rules, state, pool, h, u, time), state.node[u, HEAD]
+            v = path_ends[i] if i < n else -1
+        elif _of_contacts(pool):
+            level, edge = rng.random() * _total_weight(schema, state, pool, h, u, time), state.node[u, HEAD]
             while edge >= 0 and v < 0:
-                level -= _contact_weight(rules, state, pool, h, u, edge, time)
+                level -= _contact_weight(schema, state, pool, h, u, edge, time)
                 v = state.edge[edge, OTHER] if level < 0 else -1
                 edge = state.edge[edge, NEXT]
         else:
@@ -272,7 +303,7 @@ def draw_partner(
                     low = middle + 1
                 else:
                     high = middle
-            v = state.log[low, pool - Pool.ACTIVE]
+            v = state.log[low, 0] if pool == Pool.ACTIVE else state.log[low, 1]
             v = v if v != u else -1
-        if v >= 0 and _may_pick(rules, u, v, role, time):
+        if v >= 0 and _may_pick(schema, u, v, role, time):
             return v

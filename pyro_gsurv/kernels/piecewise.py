@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch.autograd.function import once_differentiable
 
-from pyro_gsurv.history.views import Spells
-from pyro_gsurv.kernels.autograd import Sum, array_of, exp
+from pyro_gsurv.kernels.autograd import Gradients, exp, sum_over
 from pyro_gsurv.kernels.compiling import vectorised
-from pyro_gsurv.terms.calendar import Exposure
 
-LANES = 128
+LANES = 128  # enough for the vector units, and few enough that a block stays in the nearest cache
+MIN_SHARED_SPELLS = 16_000  # fewer are summed faster than a second thread starts
 
 
 class Packed(NamedTuple):
@@ -27,21 +24,19 @@ class Packed(NamedTuple):
     edges: np.ndarray
 
     @classmethod
-    def of(cls, spells: Spells, edges: np.ndarray) -> Packed:
-        times = np.column_stack([spells.opened, spells.low, spells.high])
+    def of(cls, x: np.ndarray, times: np.ndarray, nodes: np.ndarray, edges: np.ndarray) -> Packed:
+        """From arrays with a row per spell."""
         pieces = np.searchsorted(edges[1:], times[:, 1:] - times[:, :1]).astype(np.int16)
         order = np.argsort(pieces[:, 1], kind="stable")
         rows = np.r_[order, order[-1:].repeat(-len(order) % LANES)].reshape(-1, LANES)
-        x, times, nodes = (
-            array[rows].transpose(0, 2, 1).copy() for array in (spells.x.numpy(), times, spells.nodes.numpy())
-        )
+        x, times, nodes = (array[rows].transpose(0, 2, 1).copy() for array in (x, times, nodes))
         if len(order) % LANES:  # the padding has no exposure
             times[-1, 2, len(order) % LANES :] = times[-1, 1, len(order) % LANES :]
         return cls(x, times, nodes, np.column_stack([pieces[rows, 0].min(1), pieces[rows, 1].max(1)]), edges)
 
 
 @vectorised
-def _piecewise_mass(
+def _piecewise_integral(
     spells: Packed,
     first: int,
     step: int,
@@ -58,7 +53,7 @@ def _piecewise_mass(
     d_running: np.ndarray,
 ) -> float:
     total, top = 0.0, len(factor) - 1
-    shift, own, rate, change, level, knot, mass = (
+    shift, own, rate, change, level, knot, integral = (
         scratch[0],
         scratch[1],
         scratch[2],
@@ -72,12 +67,12 @@ def _piecewise_mass(
         for s in range(LANES):
             shift[s] = (frailty[nodes[0, s]] + frailty[nodes[1, s]]) / 2 if len(frailty) else 0.0
             own[s], rate[s], level[s] = 0.0, 0.0, 0.0
-        # Each knot ends piece j - 1, whose mass is then known, and begins piece j.
+        # Each knot ends piece j - 1, whose integral is then known, and begins piece j.
         for j in range(spells.pieces[block, 0], last + 2):
             edge = spells.edges[j] if j <= last else np.inf
             for s in range(LANES):
                 knot[s] = min(max(times[0, s] + edge, times[1, s]), times[2, s]) - start
-                change[s], mass[s] = rate[s], rate[s]
+                change[s], integral[s] = rate[s], rate[s]
                 rate[s] = shift[s]
             for f in range(len(x) if j <= last else 0):
                 coefficient = coefficients[j, f]
@@ -93,13 +88,13 @@ def _piecewise_mass(
                 d_running[here] += change[s]
                 d_factor[here] += change[s] * offset
             for s in range(LANES):
-                mass[s] *= knot[s] - level[s]
-                own[s] += mass[s]
+                integral[s] *= knot[s] - level[s]
+                own[s] += integral[s]
                 level[s] = knot[s]
             for f in range(len(x) if j else 0):
                 slope = 0.0
                 for s in range(LANES):
-                    slope += mass[s] * x[f, s]
+                    slope += integral[s] * x[f, s]
                 d_coefficients[j - 1, f] += slope
         for s in range(LANES):
             total += own[s]
@@ -109,17 +104,18 @@ def _piecewise_mass(
     return total
 
 
-def piecewise_mass(
-    spells: Packed, coefficients: torch.Tensor, frailty: torch.Tensor, exposure: Exposure
-) -> torch.Tensor:
-    """The integral over all spells of ``exp(x @ coefficients[piece] + frailty)`` times the calendar factor."""
-    jobs = range(2 if len(spells.x) * LANES > 16_000 else 1)
+def piecewise_integral(spells: Packed, start: float, width: float, *arrays: np.ndarray) -> tuple[float, Gradients]:
+    """The integral over all spells of ``exp(x @ coefficients[piece] + frailty)`` times the calendar factor.
 
-    def work(job: int, *arrays: np.ndarray) -> float:
-        return _piecewise_mass(spells, job, len(jobs), exposure.start, exposure.width, np.empty((7, LANES)), *arrays)
+    `arrays` are the coefficients, the frailties, and the factor and its running integral on bins of this `width`. The
+    factor of a lone bin is taken to be 1.
+    """
+    jobs = range(2 if len(spells.x) * LANES > MIN_SHARED_SPELLS else 1)
 
-    total = Sum.apply(work, jobs, coefficients, frailty, exposure.factor, exposure.running)
-    return total if len(exposure.factor) > 1 else total * exposure.factor[0]  # the kernel skips a lone bin
+    def work(job: int, *rest: np.ndarray) -> float:
+        return _piecewise_integral(spells, job, len(jobs), start, width, np.empty((7, LANES)), *rest)
+
+    return sum_over(jobs, work, arrays)
 
 
 @vectorised
@@ -161,22 +157,17 @@ def _piece_gradient(
             d_log_factors[cell[s]] += outer[s]
 
 
-class PieceRates(torch.autograd.Function):
-    """``exp(x @ coefficients[piece] + frailty) * factors[cell]``. An empty `frailty` or `factors` is left out."""
+def piece_rates(columns: tuple[np.ndarray, ...], *arrays: np.ndarray) -> tuple[np.ndarray, Gradients]:
+    """``exp(x @ coefficients[piece] + frailty) * factors[cell]``. An empty `frailty` or `factors` is left out.
 
-    @staticmethod
-    def forward(
-        ctx: Any, spells: Spells, piece: torch.Tensor, cell: torch.Tensor, *inputs: torch.Tensor
-    ) -> torch.Tensor:
-        ctx.columns = spells.x.numpy(), spells.nodes.numpy(), piece.numpy(), cell.numpy()
-        ctx.inputs, ctx.rates = [array_of(tensor) for tensor in inputs], np.empty(len(piece))
-        _piece_rates(*ctx.columns, *ctx.inputs, ctx.rates)
-        return torch.from_numpy(ctx.rates)
+    `columns` are the spells' x, nodes, piece and cell, and `arrays` the coefficients, frailties and factors.
+    """
+    rates = np.empty(len(columns[0]))
+    _piece_rates(*columns, *arrays, rates)
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, outer: torch.Tensor) -> tuple[Any, ...]:
-        gradients = [np.zeros_like(array) for array in ctx.inputs]
-        _piece_gradient(*ctx.columns, outer.numpy() * ctx.rates, *gradients)
-        gradients[-1] /= ctx.inputs[-1]
-        return None, None, None, *map(torch.from_numpy, gradients)
+    def gradients(outer: np.ndarray) -> list[np.ndarray]:
+        d_coefficients, d_frailty, d_log_factors = map(np.zeros_like, arrays)
+        _piece_gradient(*columns, outer * rates, d_coefficients, d_frailty, d_log_factors)
+        return [d_coefficients, d_frailty, d_log_factors / arrays[-1]]
+
+    return rates, gradients

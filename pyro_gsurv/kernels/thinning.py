@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyro_gsurv.kernels.advancing import advance
 from pyro_gsurv.kernels.compiling import inlined, kernel
 from pyro_gsurv.kernels.partners import draw_partner
-from pyro_gsurv.kernels.state import N_SPELLS, Rules, State, advance, at_risk, find_edge
+from pyro_gsurv.kernels.state import N_SPELLS, Schema, State, at_risk, dyad_edge
 
 
 class Stop(IntEnum):
@@ -24,16 +25,32 @@ class Stop(IntEnum):
     DONE = 0
     CAPPED = 1
     PAUSED = 2  # it used up the room that it was given
-    NEEDS_BASE = 3
-    NEEDS_HAZARD = 4  # a hazard written in torch must propose
+    NEEDS_ARRIVALS = 3
+    NEEDS_HAZARD = 4  # a hazard written in Python must propose
+    NEEDS_PARTNERS = 5  # a choice written in Python must pick
+    ADVANCED = 6  # statistics and terms written in Python must see a new timestamp
 
 
-CLOCK, ROLE, PIECES, BROADCASTS = range(4)  # Plan.terms; a term with no pieces is driven from Python
-COMMITTED, PENDING, QUEUED, PROPOSED, NEXT_BASE, ASKED, FIRINGS, ROOM = range(8)  # Run.counts
-NOW, STAMP = range(2)  # Run.times
+TERM = np.dtype(
+    [
+        ("clock", np.int64),
+        ("role", np.int64),
+        ("pieces", np.int64),  # 0 if Python proposes its firings
+        ("broadcasts", np.bool_),
+        ("picks_in_python", np.bool_),
+    ],
+    align=True,
+)
+# The entries of Progress.counts. The last three say who picks partners in Python, by which term, and how many.
+COMMITTED, PENDING, QUEUED, PROPOSED, ASKED, FIRINGS, ROOM, NEXT_ARRIVAL, NEXT_OWN, PICKER, PICKING, PICKS = range(12)
+NOW, STAMP = range(2)  # Progress.times
+
+ON_TICK = 1e-6  # a time this share of a tick past the tick's end is there by rounding
+# Repeats within a tick are no events, so the cap alone would not end a tick whose rate is vast.
+FIRINGS_PER_EVENT, SPARE_FIRINGS = 50, 100_000
 
 
-class Plan(NamedTuple):
+class Parameters(NamedTuple):
     """One value of the parameters, as arrays with one row per clock term."""
 
     end: float
@@ -41,7 +58,8 @@ class Plan(NamedTuple):
     directed: bool
     max_events: int
     replacing_clock: int
-    terms: np.ndarray
+    stepwise: bool  # whether to return after every timestamp
+    terms: np.ndarray  # of TERM
     edges: np.ndarray
     coefficients: np.ndarray
     frailty: np.ndarray  # (terms, nodes)
@@ -55,20 +73,22 @@ class Plan(NamedTuple):
     size_levels: np.ndarray  # cumulative chances
 
 
-class Run(NamedTuple):
+class Progress(NamedTuple):
+    """How far a simulation has come."""
+
     counts: np.ndarray
     times: np.ndarray
     events: np.ndarray  # the committed events, then those of the current timestamp
     queue: np.ndarray  # a binary heap of (time, spell * terms + term)
     asked: np.ndarray  # rows of (spell * terms + term, low, high) for Python to propose
-    ends: np.ndarray
+    path_ends: np.ndarray
     scratch: np.ndarray
 
 
 @kernel
-def push(run: Run, time: float, key: float) -> None:
-    queue, i = run.queue, run.counts[QUEUED]
-    run.counts[QUEUED] += 1
+def push(progress: Progress, time: float, key: float) -> None:
+    queue, i = progress.queue, progress.counts[QUEUED]
+    progress.counts[QUEUED] += 1
     while i > 0 and queue[(i - 1) >> 1, 0] > time:
         parent = (i - 1) >> 1
         queue[i, 0], queue[i, 1], i = queue[parent, 0], queue[parent, 1], parent
@@ -76,9 +96,9 @@ def push(run: Run, time: float, key: float) -> None:
 
 
 @inlined
-def _pop(run: Run) -> None:
-    run.counts[QUEUED] -= 1
-    queue, n, i = run.queue, run.counts[QUEUED], 0
+def _pop(progress: Progress) -> None:
+    progress.counts[QUEUED] -= 1
+    queue, n, i = progress.queue, progress.counts[QUEUED], 0
     while 2 * i + 1 < n:
         child = 2 * i + 1 + (2 * i + 2 < n and queue[2 * i + 2, 0] < queue[2 * i + 1, 0])
         if queue[child, 0] >= queue[n, 0]:
@@ -88,62 +108,74 @@ def _pop(run: Run) -> None:
 
 
 @inlined
-def _exposure(plan: Plan, term: int, time: float) -> float:
-    position = (time - plan.bin_start) / plan.bin_width
-    i = min(max(int(position), 0), plan.running.shape[1] - 2)
-    return plan.running[term, i] + (plan.running[term, i + 1] - plan.running[term, i]) * (position - i)
+def _exposure(parameters: Parameters, term: int, time: float) -> float:
+    position = (time - parameters.bin_start) / parameters.bin_width
+    i = min(max(int(position), 0), parameters.running.shape[1] - 2)
+    return parameters.running[term, i] + (parameters.running[term, i + 1] - parameters.running[term, i]) * (
+        position - i
+    )
 
 
 @kernel
 def _propose(
-    plan: Plan, state: State, run: Run, spell: int, term: int, low: float, high: float, rng: np.random.Generator
+    parameters: Parameters,
+    state: State,
+    progress: Progress,
+    spell: int,
+    term: int,
+    low: float,
+    high: float,
+    rng: np.random.Generator,
 ) -> None:
     """Queue the spell's first firing in (low, high], if it has one."""
-    u, opened, key = state.spell[spell, 1], state.spell_time[spell, 0], float(spell * len(plan.terms) + term)
+    u, opened, key = state.spell[spell, 1], state.spell_time[spell, 0], float(spell * len(parameters.terms) + term)
     if state.spell[spell, 2] < 0:
-        role = plan.terms[term, ROLE]
-        low, high = max(low, plan.intervals[role, u, 0]), min(high, plan.intervals[role, u, 1])
+        role = parameters.terms[term].role
+        low, high = max(low, parameters.intervals[role, u, 0]), min(high, parameters.intervals[role, u, 1])
     if low >= high:
         return
-    if plan.terms[term, PIECES] == 0:
-        row = run.counts[ASKED]
-        run.asked[row, 0], run.asked[row, 1], run.asked[row, 2] = key, low, high
-        run.counts[ASKED] += 1
+    if parameters.terms[term].pieces == 0:
+        row = progress.counts[ASKED]
+        progress.asked[row, 0], progress.asked[row, 1], progress.asked[row, 2] = key, low, high
+        progress.counts[ASKED] += 1
         return
-    remaining, level = rng.standard_exponential(), _exposure(plan, term, low)
-    v = u if plan.directed or state.spell[spell, 2] < 0 else state.spell[spell, 2]
-    shift = (plan.frailty[term, u] + plan.frailty[term, v]) / 2
-    for piece in range(plan.terms[term, PIECES]):
-        stop = min(opened + plan.edges[term, piece + 1], high)
+    remaining, level = rng.standard_exponential(), _exposure(parameters, term, low)
+    v = u if parameters.directed or state.spell[spell, 2] < 0 else state.spell[spell, 2]
+    shift = (parameters.frailty[term, u] + parameters.frailty[term, v]) / 2
+    for piece in range(parameters.terms[term].pieces):
+        stop = min(opened + parameters.edges[term, piece + 1], high)
         if stop <= low:
             continue
         predictor = shift
-        for f in range(plan.coefficients.shape[2]):
-            predictor += state.spell_x[spell, f] * plan.coefficients[term, piece, f]
-        rate, reached = math.exp(predictor), _exposure(plan, term, stop)
+        for f in range(parameters.coefficients.shape[2]):
+            predictor += state.spell_x[spell, f] * parameters.coefficients[term, piece, f]
+        rate, reached = math.exp(predictor), _exposure(parameters, term, stop)
         if rate * (reached - level) >= remaining:
             level += remaining / rate
-            a = max(int((low - plan.bin_start) / plan.bin_width), 0)
-            b = min(int((stop - plan.bin_start) / plan.bin_width), plan.running.shape[1] - 2)
+            a = max(int((low - parameters.bin_start) / parameters.bin_width), 0)
+            b = min(int((stop - parameters.bin_start) / parameters.bin_width), parameters.running.shape[1] - 2)
             while a < b:
                 middle = (a + b + 1) >> 1
-                a, b = (middle, b) if plan.running[term, middle] <= level else (a, middle - 1)
+                a, b = (middle, b) if parameters.running[term, middle] <= level else (a, middle - 1)
             a = min(a, b)
-            share = (level - plan.running[term, a]) / (plan.running[term, a + 1] - plan.running[term, a])
-            time = plan.bin_start + (a + share) * plan.bin_width
-            push(run, min(time, stop) if time > low else np.nextafter(low, np.inf), key)
+            share = (level - parameters.running[term, a]) / (
+                parameters.running[term, a + 1] - parameters.running[term, a]
+            )
+            time = parameters.bin_start + (a + share) * parameters.bin_width
+            push(progress, min(time, stop) if time > low else np.nextafter(low, np.inf), key)
             return
         remaining, level, low = remaining - rate * (reached - level), reached, stop
 
 
-@inlined
-def _emit(rules: Rules, run: Run, u: int, v: int) -> None:
-    row = run.counts[COMMITTED] + run.counts[PENDING]
-    run.events[row, 0], run.events[row, 1] = (u, v) if rules.directed else (min(u, v), max(u, v))
-    run.events[row, 2] = run.times[STAMP]
-    run.counts[PENDING] += 1
-    run.counts[FIRINGS] += 1
-    run.counts[ROOM] -= 1
+@kernel
+def emit(schema: Schema, progress: Progress, u: int, v: int) -> None:
+    """Add an event to the current timestamp."""
+    event = progress.events[progress.counts[COMMITTED] + progress.counts[PENDING]]
+    event.source, event.target = (u, v) if schema.directed else (min(u, v), max(u, v))
+    event.time = progress.times[STAMP]
+    progress.counts[PENDING] += 1
+    progress.counts[FIRINGS] += 1
+    progress.counts[ROOM] -= 1
 
 
 @kernel
@@ -152,93 +184,148 @@ def _distinct(events: np.ndarray) -> int:
     gap = len(events) // 3 + 1
     while True:
         for i in range(gap, len(events)):
-            u, v, j = events[i, 0], events[i, 1], i
-            while j >= gap and (events[j - gap, 0], events[j - gap, 1]) > (u, v):
-                events[j, 0], events[j, 1], j = events[j - gap, 0], events[j - gap, 1], j - gap
-            events[j, 0], events[j, 1] = u, v
+            u, v, j = events[i].source, events[i].target, i
+            while j >= gap and (events[j - gap].source, events[j - gap].target) > (u, v):
+                events[j] = events[j - gap]
+                j -= gap
+            events[j].source, events[j].target = u, v
         if gap == 1:
             break
         gap = (gap + 2) // 3
     n = 1
     for i in range(1, len(events)):
-        if events[i, 0] != events[n - 1, 0] or events[i, 1] != events[n - 1, 1]:
-            events[n, 0], events[n, 1], n = events[i, 0], events[i, 1], n + 1
+        if events[i].source != events[n - 1].source or events[i].target != events[n - 1].target:
+            events[n] = events[i]
+            n += 1
     return n
 
 
 @kernel
 def _fire(
-    rules: Rules, plan: Plan, state: State, run: Run, spell: int, term: int, time: float, rng: np.random.Generator
+    schema: Schema,
+    parameters: Parameters,
+    state: State,
+    progress: Progress,
+    spell: int,
+    term: int,
+    time: float,
+    rng: np.random.Generator,
 ) -> None:
-    u, v, stamp = np.int64(state.spell[spell, 1]), np.int64(state.spell[spell, 2]), run.times[STAMP]
+    u, v, stamp = np.int64(state.spell[spell, 1]), np.int64(state.spell[spell, 2]), progress.times[STAMP]
     if v >= 0:
-        if at_risk(rules, u, v, stamp):
-            _emit(rules, run, u, v)
+        if at_risk(schema, u, v, stamp):
+            emit(schema, progress, u, v)
         return
-    role, draws = plan.terms[term, ROLE], 1
-    if plan.terms[term, BROADCASTS]:
+    role, draws = parameters.terms[term].role, 1
+    if parameters.terms[term].broadcasts:
         level, i = rng.random(), 0
-        while plan.size_levels[i] <= level and i < len(plan.sizes) - 1:
+        while parameters.size_levels[i] <= level and i < len(parameters.sizes) - 1:
             i += 1
         # Given that there is a draw, the first comes at a truncated exponential point; the rest are Poisson.
-        left = plan.sizes[i] + math.log1p(rng.random() * math.expm1(-plan.sizes[i])) - rng.standard_exponential()
+        left = (
+            parameters.sizes[i]
+            + math.log1p(rng.random() * math.expm1(-parameters.sizes[i]))
+            - rng.standard_exponential()
+        )
         while left > 0:
             draws, left = draws + 1, left - rng.standard_exponential()
-    elif plan.tick:
-        _propose(plan, state, run, spell, term, time, stamp, rng)  # a node can pick several partners within a tick
+    elif parameters.tick:
+        _propose(
+            parameters, state, progress, spell, term, time, stamp, rng
+        )  # a node can pick several partners within a tick
+    if parameters.terms[term].picks_in_python:
+        progress.counts[PICKER], progress.counts[PICKING], progress.counts[PICKS] = u, term, draws
+        return
     for _ in range(draws):
-        v = draw_partner(rules, state, plan.pools, plan.weights[term], u, role, stamp, run.ends, run.scratch, rng)
-        _emit(rules, run, v if role else u, u if role else v)
+        v = draw_partner(
+            schema,
+            state,
+            parameters.pools,
+            parameters.weights[term],
+            u,
+            role,
+            stamp,
+            progress.path_ends,
+            progress.scratch,
+            rng,
+        )
+        emit(schema, progress, v if role else u, u if role else v)
+
+
+@inlined
+def _stamp(parameters: Parameters, now: float, time: float) -> float:
+    """The timestamp of a firing at `time`, which comes after the timestamp `now`."""
+    if not parameters.tick:
+        return max(time, np.nextafter(now, np.inf))
+    if time == np.inf or now >= parameters.end:
+        return np.inf
+    ticks = max(np.ceil(time / parameters.tick - ON_TICK), np.rint(now / parameters.tick) + 1)
+    return min(ticks * parameters.tick, parameters.end)
 
 
 @kernel
-def proceed(rules: Rules, plan: Plan, state: State, run: Run, base: np.ndarray, rng: np.random.Generator) -> int:
-    """Simulate until something is needed. `base` holds the base term's next events; a time of inf ends them."""
-    counts, times = run.counts, run.times
+def proceed(
+    schema: Schema,
+    parameters: Parameters,
+    state: State,
+    progress: Progress,
+    arrivals: np.ndarray,
+    own: np.ndarray,
+    rng: np.random.Generator,
+) -> int:
+    """Simulate until something is needed.
+
+    `arrivals` holds the base terms' next events, and a time of inf ends them. `own` holds what the terms written in
+    Python would do if nothing else happened.
+    """
+    counts, times = progress.counts, progress.times
     while True:
         for spell in range(counts[PROPOSED], state.sizes[N_SPELLS]):
-            for term in range(len(plan.terms)):
-                if plan.terms[term, CLOCK] == state.spell[spell, 0] and state.spell_time[spell, 1] == np.inf:
-                    _propose(plan, state, run, spell, term, times[NOW], plan.end, rng)
+            for term in range(len(parameters.terms)):
+                if parameters.terms[term].clock == state.spell[spell, 0] and state.spell_time[spell, 1] == np.inf:
+                    _propose(parameters, state, progress, spell, term, times[NOW], parameters.end, rng)
         counts[PROPOSED] = state.sizes[N_SPELLS]
+        if counts[PICKS]:
+            return Stop.NEEDS_PARTNERS.value
         if counts[ASKED]:
             return Stop.NEEDS_HAZARD.value
-        if counts[NEXT_BASE] == len(base):
-            return Stop.NEEDS_BASE.value
+        if counts[NEXT_ARRIVAL] == len(arrivals):
+            return Stop.NEEDS_ARRIVALS.value
         if counts[ROOM] <= 0:
             return Stop.PAUSED.value
-        from_base = counts[QUEUED] == 0 or base[counts[NEXT_BASE], 2] <= run.queue[0, 0]
-        time = stamp = base[counts[NEXT_BASE], 2] if from_base else run.queue[0, 0]
-        if plan.tick and time < np.inf:
-            stamp = max(np.ceil(time / plan.tick - 1e-6), np.rint(times[NOW] / plan.tick) + 1) * plan.tick
-            stamp = min(stamp, plan.end) if times[NOW] < plan.end else np.inf
-        elif not plan.tick:
-            stamp = max(time, np.nextafter(times[NOW], np.inf))
-        if counts[PENDING] and (stamp > times[STAMP] or not plan.tick):
+        next_arrival = arrivals[counts[NEXT_ARRIVAL]].time
+        next_own = own[counts[NEXT_OWN]].time if counts[NEXT_OWN] < len(own) else np.inf
+        next_spell = progress.queue[0, 0] if counts[QUEUED] else np.inf
+        time = min(next_arrival, next_own, next_spell)
+        stamp = _stamp(parameters, times[NOW], time)
+        if counts[PENDING] and (stamp > times[STAMP] or not parameters.tick):
             first = counts[COMMITTED]
-            stop = first + _distinct(run.events[first : first + counts[PENDING]])
-            if stop > plan.max_events:
+            stop = first + _distinct(progress.events[first : first + counts[PENDING]])
+            if stop > parameters.max_events:
                 return Stop.CAPPED.value
-            advance(rules, state, run.events, first, stop, True)
+            advance(schema, state, progress.events, first, stop, True)
             counts[COMMITTED], counts[PENDING], times[NOW] = stop, 0, times[STAMP]
+            if parameters.stepwise:
+                return Stop.ADVANCED.value
             continue
-        if stamp > plan.end:
+        if stamp > parameters.end:
             return Stop.DONE.value
-        if counts[FIRINGS] > 50 * plan.max_events + 100_000:  # so high a rate that one tick never ends
+        if counts[FIRINGS] > FIRINGS_PER_EVENT * parameters.max_events + SPARE_FIRINGS:
             return Stop.CAPPED.value
         times[STAMP] = stamp
-        if from_base:
-            u, v = int(base[counts[NEXT_BASE], 0]), int(base[counts[NEXT_BASE], 1])
-            counts[NEXT_BASE] += 1
-            edge = -1
-            if plan.replacing_clock >= 0:
-                edge = (
-                    find_edge(state.lookup, u, v) if rules.directed else find_edge(state.lookup, min(u, v), max(u, v))
-                )
-            if at_risk(rules, u, v, stamp) and (edge < 0 or state.edge_spell[edge, plan.replacing_clock] < 0):
-                _emit(rules, run, u, v)
+        if time == next_arrival:
+            u, v = arrivals[counts[NEXT_ARRIVAL]].source, arrivals[counts[NEXT_ARRIVAL]].target
+            counts[NEXT_ARRIVAL] += 1
+            edge = dyad_edge(schema, state, u, v) if parameters.replacing_clock >= 0 else -1
+            if at_risk(schema, u, v, stamp) and (edge < 0 or state.edge_spell[edge, parameters.replacing_clock] < 0):
+                emit(schema, progress, u, v)
+        elif time == next_own:
+            u, v = own[counts[NEXT_OWN]].source, own[counts[NEXT_OWN]].target
+            counts[NEXT_OWN] += 1
+            if at_risk(schema, u, v, stamp):
+                emit(schema, progress, u, v)
         else:
-            spell, term = divmod(int(run.queue[0, 1]), len(plan.terms))
-            _pop(run)
+            spell, term = divmod(int(progress.queue[0, 1]), len(parameters.terms))
+            _pop(progress)
             if state.spell_time[spell, 1] == np.inf:
-                _fire(rules, plan, state, run, spell, term, time, rng)
+                _fire(schema, parameters, state, progress, spell, term, time, rng)

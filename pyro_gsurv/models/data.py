@@ -5,17 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.trace_messenger import TraceMessenger
 
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.data.events import to_rows
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.models.learning import context_of
+from pyro_gsurv.models.learning import learn
+from pyro_gsurv.process.table import Observation
+from pyro_gsurv.resources import Memo
 from pyro_gsurv.statistics.covariates import Covariate
+
+NODES = "nodes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +32,23 @@ class Data:
     context: Context
     events: torch.Tensor | None = None
 
+    def __post_init__(self) -> None:
+        observation = None if self.events is None else Observation(self.events)
+        object.__setattr__(self, "context", Context.of(self.context.design, self.context.window, observation))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Data, (self.context, self.events)
+
+    @classmethod
+    def of(cls, context: Context, events: np.ndarray) -> Data:
+        """From an array of `EVENT`."""
+        return cls(context, torch.from_numpy(to_rows(events)))
+
+    @cached_property
+    def memo(self) -> Memo:
+        """For what a program would otherwise build again in every run, such as its priors."""
+        return Memo()
+
     @property
     def cuts(self) -> tuple[float, ...]:
         """Cut points for piecewise hazards, in model time."""
@@ -33,13 +57,31 @@ class Data:
     @property
     def nodes(self) -> Any:
         """The plate of nodes. What is sampled inside it is drawn from its prior for nodes that a fit has not seen."""
-        # A plate records a site when it is made, and a trace refuses the same name twice.
-        again = any(isinstance(handler, TraceMessenger) and "nodes" in handler.trace for handler in _PYRO_STACK)
-        with pyro.poutine.block() if again else nullcontext():
-            return pyro.plate("nodes", len(self.context.risk), dim=-1)
+        return _plate(NODES, len(self.context.risk))
+
+    def groups(self, name: str) -> Any:
+        """The plate of the groups that ``gs.Group(table, name)`` lists, also those with no node in the log yet."""
+        return _plate(groups_plate(name), len(self.context.design.grouping(name).levels))
+
+    def group_of(self, name: str) -> torch.Tensor:
+        """Each node's position in the plate `groups(name)`, of shape (nodes,)."""
+        grouping = self.context.design.grouping(name)
+        return self.memo(grouping, lambda: torch.from_numpy(grouping.of(self.context.risk)))
 
     def unobserved(self) -> Data:
         return Data(self.context)
+
+
+def groups_plate(name: str) -> str:
+    """The name of a plate of groups. It leaves the column's own name free for a site."""
+    return f"groups({name})"
+
+
+def _plate(name: str, size: int) -> Any:
+    # A plate records a site when it is made, and a trace refuses the same name twice.
+    again = any(isinstance(handler, TraceMessenger) and name in handler.trace for handler in _PYRO_STACK)
+    with pyro.poutine.block() if again else nullcontext():
+        return pyro.plate(name, size, dim=-1)
 
 
 def prepare(
@@ -65,5 +107,4 @@ def prepare(
     cuts
         The cut points of piecewise hazards.
     """
-    context, events = context_of(network, covariates, unit, half_lives, cuts)
-    return Data(context, torch.from_numpy(events))
+    return Data.of(*learn(network, covariates, unit, half_lives, cuts))

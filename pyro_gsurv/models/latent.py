@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Any, ClassVar, cast
 
 import pyro
@@ -15,26 +16,15 @@ from pyro_gsurv.design.context import Context
 from pyro_gsurv.display import html_table
 from pyro_gsurv.models import priors
 from pyro_gsurv.models.data import Data
-from pyro_gsurv.models.priors import Axes
+from pyro_gsurv.models.priors import Axes, Recipe
 from pyro_gsurv.terms.base import LatentRate, euclidean, softplus
 from pyro_gsurv.terms.calendar import Calendar
 
-HARMONICS = [f"{wave} {k}" for k in range(1, 5) for wave in ("cos", "sin")]
-_ANGLES = torch.arange(1, 5)[:, None] * (torch.arange(24, dtype=torch.float64) + 0.5) * (2 * math.pi / 24)
-_WAVES = torch.stack([_ANGLES.cos(), _ANGLES.sin()], 1).reshape(8, 24)
+MAX_DIMENSIONS = 256  # far more than any log informs
+HARMONICS = [f"{wave} {k}" for k in range(1, 5) for wave in ("cos", "sin")]  # down to a period of 6 hours
 WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
-
-
-def piece_labels(context: Context) -> list[str]:
-    """Names of the pieces between the context's cuts, in the log's own terms."""
-    if "pieces" not in context.cache:
-        ends = [*(f"to {context.timeline.describe(cut)}" for cut in context.cuts), "later"]
-        context.cache["pieces"] = [f"{j + 1}: {words}" for j, words in enumerate(ends)]
-    return context.cache["pieces"]
-
-
-def _sample(name: str, prior: Any, **infer: Any) -> torch.Tensor:
-    return pyro.sample(name, prior, infer=cast(Any, infer)).double()
+_ANGLES = torch.arange(1, 5)[:, None] * (torch.arange(24, dtype=torch.float64) + 0.5) * (2 * math.pi / 24)
+_WAVES = torch.stack([_ANGLES.cos(), _ANGLES.sin()], 1).reshape(len(HARMONICS), 24)
 
 
 def _words(prior: Any) -> str:
@@ -65,19 +55,23 @@ class LatentModel:
     activation: Callable[[torch.Tensor], torch.Tensor] = softplus
     calendar: bool = False
 
-    recipes: ClassVar[dict[str, Any]]
+    recipes: ClassVar[dict[str, Recipe]]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.dimensions, int) or not 0 <= self.dimensions <= 256:
-            raise ValueError(f"dimensions must be a whole number from 0 to 256, not {self.dimensions!r}.")
+        if not isinstance(self.dimensions, int) or not 0 <= self.dimensions <= MAX_DIMENSIONS:
+            raise ValueError(f"dimensions must be a whole number from 0 to {MAX_DIMENSIONS}, not {self.dimensions!r}.")
         for name, prior in self.priors.items():
             if name not in self.recipes:
                 raise ValueError(f"{type(self).__name__} has no prior {name!r}. It has {', '.join(self.recipes)}.")
             if not isinstance(prior, torch.distributions.Distribution) or not callable(prior):
                 raise TypeError(f"The prior {name!r} must come from pyro.distributions, such as Normal(0.0, 1.0).")
 
+    def _unused(self) -> set[str]:
+        """The sites that the options switch off."""
+        return set() if self.calendar else set(priors.CALENDAR)
+
     def _rows(self) -> list[tuple[str, str]]:
-        names = [name for name in self.recipes if self.calendar or name not in priors.CALENDAR]
+        names = [name for name in self.recipes if name not in self._unused()]
         return [
             (name, _words(self.priors[name]) if name in self.priors else self.recipes[name].words) for name in names
         ]
@@ -93,75 +87,91 @@ class LatentModel:
     def _repr_html_(self) -> str:
         return html_table(self._rows(), ("site", "prior"), self._title())
 
-    def prior(self, context: Context, name: str, axes: Axes) -> Any:
-        """The prior of a site, with these labelled dimensions as its event shape."""
-        if (self, name) not in context.cache:
-            prior = self.priors[name] if name in self.priors else self.recipes[name].build(context, axes)
-            shape = [len(labels) for labels in axes.values()]
-            batch = shape[: len(shape) - prior.event_dim]
-            try:
-                context.cache[self, name] = prior.expand(batch).to_event(len(batch))
-            except (RuntimeError, ValueError) as error:
-                raise ValueError(
-                    f"The prior {name!r} does not broadcast to {dict(zip(axes, shape, strict=True))}."
-                ) from error
-        return context.cache[self, name]
+    def labels(self, context: Context) -> Axes:
+        """The labels along each dimension that a site can have. A dimension that does not apply has none."""
+        line = context.timeline
+        return {
+            "dimension": list(range(1, self.dimensions + 1)),
+            "covariate": context.covariate_names(),
+            "piece": line.piece_names(context.cuts),
+            "term": ["base"],
+            "step": list(range(1, len(line.trend_cuts) + 1)) if self.calendar else [],
+            "weekday": WEEKDAYS if self.calendar and line.weekly else [],
+            "harmonic": HARMONICS if self.calendar and line.daily else [],
+        }
 
-    def sample(self, data: Data, name: str, axes: Axes | None = None, **infer: Any) -> torch.Tensor:
-        return _sample(name, self.prior(data.context, name, axes or {}), axes=axes or {}, **infer)
+    def base(self, data: Data, calendar: Calendar | None, **parameters: Any) -> LatentRate:
+        """The base rate with these parameters, on all the covariates, with this model's distance and activation."""
+        functions: dict[str, Any] = {"distance": self.distance, "activation": self.activation}
+        return LatentRate(**parameters, covariates=data.context.covariate_names(), calendar=calendar, **functions)
 
-    def scaled(self, data: Data, name: str, axes: Axes, offset: Any, scale: torch.Tensor) -> torch.Tensor:
-        """Sample a site whose own prior is stretched by `scale` and moved to `offset`."""
-        shape = self.prior(data.context, name, axes)
-        if isinstance(plain := getattr(shape, "base_dist", None) if axes else shape, dist.Normal):
-            prior = dist.Normal(offset + scale * plain.loc, scale * plain.scale).to_event(len(axes))
-        else:
-            stretch = dist.transforms.AffineTransform(offset, scale, len(axes))
-            prior = dist.TransformedDistribution(shape.expand(scale.shape[: scale.dim() - len(axes)]), stretch)
-        return _sample(name, prior, axes=axes)
 
-    def _node_effect(self, data: Data, name: str, offset: torch.Tensor) -> torch.Tensor:
-        # Centring on the offset leaves it nearly independent of the nodes in the posterior, as SVI's guide assumes.
-        scale = self.sample(data, f"{name}_scale", hold=True)
-        with data.nodes:
-            return self.scaled(data, name, {}, offset, scale)
+class Sampler:
+    """``pyro.sample`` for a built-in model, which looks up each site's prior and labels by its name."""
 
-    def base(self, data: Data, calendar: Calendar | None, receptivity: bool = False) -> LatentRate:
-        offset, position, covariates = self.sample(data, "offset"), None, data.context.covariate_names()
-        if self.dimensions:
-            axes = {"dimension": list(range(1, self.dimensions + 1))}
-            scale = self.sample(data, "embedding_scale", axes, hold=True)
-            with data.nodes:
-                position = self.sample(data, "embedding", axes) * scale
-        return LatentRate(
-            sociality=self._node_effect(data, "sociality", offset),
-            receptivity=self._node_effect(data, "receptivity", offset) if receptivity else None,
-            position=position,
-            loop=self.sample(data, "loop") if data.context.risk.self_loops else None,
-            covariates=covariates,
-            effects=self.sample(data, "base_effects", {"covariate": covariates}) if covariates else None,
-            calendar=calendar,
-            distance=self.distance,
-            activation=self.activation,
-        )
+    def __init__(self, model: LatentModel, data: Data) -> None:
+        self.model = model
+        self.data = data
+        self.labels = data.memo((model, "labels"), partial(model.labels, data.context))
 
-    def calendars(self, data: Data, terms: Sequence[str]) -> dict[str, Calendar | None]:
-        """A calendar for each of these terms. Log factors average zero, so that levels stay with the terms."""
-        if not self.calendar:
-            return dict.fromkeys(terms)
-        line, axes, parts = data.context.timeline, {"term": list(terms)}, {}
-        if line.trend_cuts:
-            scale = self.sample(data, "trend_scale", axes, hold=True).unsqueeze(-1)
-            steps = self.scaled(data, "trend", axes | {"step": list(range(1, len(line.trend_cuts) + 1))}, 0.0, scale)
-            parts["trend"] = torch.nn.functional.pad(steps.cumsum(-1), (1, 0))
-        if line.weekly:
-            parts["weekly"] = self.sample(data, "weekly", axes | {"weekday": WEEKDAYS})
-        if line.daily:
-            parts["daily"] = self.sample(data, "daily", axes | {"harmonic": HARMONICS}) @ _WAVES
-        for name in [name for name in parts if name != "trend"]:
-            # A clock's cycles are departures from the base's. When nobody is about, as on Sundays, nothing informs a
-            # clock's own factor, and a high draw there would make a replicate explode.
-            base, clocks = parts[name][..., :1, :], parts[name][..., 1:, :]
-            parts[name] = torch.cat([base, base + clocks], -2)
-        rows = {name: (part - part.mean(-1, keepdim=True)).unbind(-2) for name, part in parts.items()}
-        return {term: Calendar(**{name: row[i] for name, row in rows.items()}) for i, term in enumerate(terms)}
+    def __call__(self, name: str, loc: Any = 0.0, scale: torch.Tensor | None = None) -> Any:
+        """The site's value, or None if one of its dimensions does not apply.
+
+        With a `scale`, its own prior is stretched by that, all along its last dimension, and moved to `loc`.
+        """
+        recipe = self.model.recipes[name]
+        if not all(self.labels[dimension] for dimension in (*recipe.dimensions, *recipe.needs)):
+            return None
+        axes = {dimension: self.labels[dimension] for dimension in recipe.dimensions}
+        prior = self.data.memo((self.model, "prior", name), partial(self._prior, name, axes))
+        if scale is not None:
+            prior = _stretched(prior, loc, scale.unsqueeze(-1) if axes else scale)
+        return pyro.sample(name, prior, infer=cast(Any, {"axes": axes, **recipe.infer})).double()
+
+    def _prior(self, name: str, axes: Axes) -> Any:
+        """With these labelled dimensions as its event shape."""
+        given = self.model.priors
+        prior = given[name] if name in given else self.model.recipes[name].build(self.data.context, axes)
+        shape = [len(labels) for labels in axes.values()]
+        batch = shape[: len(shape) - prior.event_dim]
+        try:
+            return prior.expand(batch).to_event(len(batch))
+        except (RuntimeError, ValueError) as error:
+            raise ValueError(
+                f"The prior {name!r} does not broadcast to {dict(zip(axes, shape, strict=True))}."
+            ) from error
+
+    def calendars(self, steps: Any, weekly: Any, harmonics: Any) -> Mapping[str, Calendar | None]:
+        """Each term's calendar: a random walk, plus factors by weekday, plus harmonics of the hour."""
+        if not self.model.calendar:
+            return dict.fromkeys(self.labels["term"])
+        return _calendars(self.labels["term"], steps, weekly, harmonics)
+
+
+def _stretched(prior: Any, loc: Any, scale: torch.Tensor) -> Any:
+    dims = prior.event_dim
+    plain = getattr(prior, "base_dist", None) if dims else prior
+    if isinstance(plain, dist.Normal):
+        return dist.Normal(loc + scale * plain.loc, scale * plain.scale).to_event(dims)
+    stretch = dist.transforms.AffineTransform(loc, scale, dims)
+    return dist.TransformedDistribution(prior.expand(scale.shape[: scale.dim() - dims]), stretch)
+
+
+def _calendars(terms: Sequence[str], steps: Any, weekly: Any, harmonics: Any) -> dict[str, Calendar]:
+    """From arrays with a row per term. Log factors average zero, so that levels stay with the terms."""
+    logs = {}
+    if steps is not None:
+        logs["trend"] = torch.nn.functional.pad(steps.cumsum(-1), (1, 0))
+    if weekly is not None:
+        logs["weekly"] = _around_base(weekly)
+    if harmonics is not None:
+        logs["daily"] = _around_base(harmonics @ _WAVES)
+    rows = {name: (log - log.mean(-1, keepdim=True)).unbind(-2) for name, log in logs.items()}
+    return {term: Calendar(**{name: row[i] for name, row in rows.items()}) for i, term in enumerate(terms)}
+
+
+def _around_base(cycles: torch.Tensor) -> torch.Tensor:
+    """A clock's cycles are departures from the base's. When nobody is about, as on Sundays, nothing informs a clock's
+    own factor, and a high draw there would make a replicate explode."""
+    base, clocks = cycles[..., :1, :], cycles[..., 1:, :]
+    return torch.cat([base, base + clocks], -2)

@@ -10,41 +10,38 @@ from typing import Any
 import pyro
 import torch
 
-from pyro_gsurv.models import priors
+from pyro_gsurv.design.context import Context
+from pyro_gsurv.models import multiclock_labels, priors
 from pyro_gsurv.models.data import Data
-from pyro_gsurv.models.latent import LatentModel, piece_labels
+from pyro_gsurv.models.latent import LatentModel, Sampler
+from pyro_gsurv.models.priors import Axes, Recipe
 from pyro_gsurv.process.distribution import NetworkProcess
-from pyro_gsurv.terms.broadcast import MAX_SIZE, Broadcast
-from pyro_gsurv.terms.clocks import PairClock, PartnerRule, ReceiverClock, SenderClock
+from pyro_gsurv.terms.broadcast import Broadcast
+from pyro_gsurv.terms.choices import PartnerRule
 from pyro_gsurv.terms.hazards import PiecewiseConstant
+from pyro_gsurv.terms.named_clocks import PairClock, ReceiverClock, SenderClock
 
-CLOCKS = ("pair", "sender", "receiver", "broadcast")
-LONE = 0.01
-"""A broadcast size that reaches one partner. Without it, the single events that this clock explains best would count as
-small broadcasts, and replicates would have too many of those."""
-SHAPES = ["early against late", "ends against middle"]
 
-# A node's slow features are relative to the network's traffic. Absolute ones take growth for feedback, and run away.
-PAIR_FEATURES = (
-    *("volume_short", "volume_medium", "volume_long"),
-    *("reverse_volume_short", "reverse_volume_medium", "reverse_volume_long"),
-    *("source_out_short", "source_out_medium", "relative_source_out_long"),
-    *("target_out_short", "target_degree_medium", "relative_target_out_long"),
-    *("pace_medium", "message_size", "self_loop"),
-)
-NODE_FEATURES = (
-    *("source_out_short", "relative_source_out_medium", "relative_source_out_long", "relative_source_out_lasting"),
-    *("relative_source_in_short", "relative_source_in_medium", "relative_source_in_long", "message_size"),
-)
-PARTNERS = (
-    *("recent_medium", "recent_long", "recent_lasting", "known", "present_short"),
-    *("active_short", "active_medium", "active_long"),
-    *("popular_short", "popular_medium", "popular_long", "popular_lasting"),
-)
-AUDIENCE = (
-    *("sent_short", "sent_medium", "sent_long", "sent_lasting"),
-    *("received_short", "received_medium", "received_long", "known", "friends"),
-)
+def _hazard_sites(clock: str) -> dict[str, Recipe]:
+    hazard, feature = f"{clock}_hazard", f"{clock}_feature"
+    return {
+        f"{clock}_baseline": priors.BASELINE.over(hazard, "piece"),
+        f"{clock}_effects": priors.EFFECTS.over(hazard, feature),
+        f"{clock}_change": priors.CHANGE.over(hazard, "shape", feature),
+    }
+
+
+CLOCK_SITES = {
+    "pair": _hazard_sites("pair"),
+    "sender": _hazard_sites("sender") | {"sender_pools": priors.POOLS.over("sender_hazard", "sender_pool")},
+    "receiver": _hazard_sites("receiver") | {"receiver_pools": priors.POOLS.over("receiver_hazard", "receiver_pool")},
+    "broadcast": _hazard_sites("broadcast")
+    | {
+        # One rule for all draws lets `probability` sum over recipients once, instead of once per draw.
+        "broadcast_pools": priors.POOLS.over("broadcast_hazard", "broadcast_pool", infer=priors.POINT),
+        "broadcast_sizes": priors.SIZES.over("size"),
+    },
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -60,82 +57,84 @@ class MultiClock(LatentModel):
     clocks: tuple[str, ...] = ("pair", "sender", "broadcast")
 
     recipes = {
-        "offset": priors.offset("new_dyad_rate", "first events per dyad and unit"),
+        "offset": priors.NEW_DYAD_OFFSET,
         **priors.NODES,
         **priors.RECEPTIVITY,
-        **{f"{clock}_{site}": recipe for clock in CLOCKS for site, recipe in priors.HAZARD.items()},
-        **{f"{clock}_pools": priors.POOLS for clock in CLOCKS[1:]},
-        "broadcast_sizes": priors.SIZES,
+        **{name: recipe for sites in CLOCK_SITES.values() for name, recipe in sites.items()},
         **priors.CALENDAR,
     }
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not set(self.clocks) <= set(CLOCKS):
-            raise ValueError(f"clocks must be a tuple drawn from {CLOCKS}, not {self.clocks!r}.")
-
-    def _rows(self) -> list[tuple[str, str]]:
-        return [row for row in super()._rows() if row[0].split("_")[0] not in set(CLOCKS) - set(self.clocks)]
+        if not set(self.clocks) <= set(CLOCK_SITES):
+            raise ValueError(f"clocks must be a tuple drawn from {tuple(CLOCK_SITES)}, not {self.clocks!r}.")
 
     def __call__(self, data: Data) -> torch.Tensor:
-        context, risk = data.context, data.context.risk
-        possible = {"receiver": risk.directed, "broadcast": context.broadcast_share >= 0.01}
-        clocks = [clock for clock in CLOCKS if clock in self.clocks and possible.get(clock, True)]
-        calendar, two_way = self.calendars(data, ["base", *clocks]), risk.directed and not risk.bipartite
-        terms: list[Any] = [self.base(data, calendar["base"], receptivity=two_way)]
-        if "pair" in clocks:
-            features = self._pair_features(data)
-            hazards = self._hazards(data, "pair", ["follow_up", "reply"][: 1 + two_way], features)
-            terms.append(PairClock(**hazards, features=features, calendar=calendar["pair"]))
-        for role, (name, Clock) in enumerate([("sender", SenderClock), ("receiver", ReceiverClock)]):
-            if name in clocks:
-                kinds, features = ["after_sending", "after_receiving"], self._node_features(data, role)
-                hazards = self._hazards(data, name, kinds if two_way else [kinds[role]], features)
-                rules = self._rules(data, name, list(hazards), PARTNERS)
-                terms.append(Clock(**hazards, features=features, partners=rules, calendar=calendar[name]))
-        if "broadcast" in clocks:
-            features = self._node_features(data, 0, "sent", "silent")
-            steps = round(math.log(min(context.largest_message, MAX_SIZE / 2), 3))
-            sizes = [LONE, *(2 * 3**k for k in range(1 + steps))]
-            (hazard,) = self._hazards(data, "broadcast", ["broadcast"], features).values()
-            weights = self.sample(data, "broadcast_sizes", {"size": sizes})
-            # One audience for all draws lets `probability` sum over recipients once, instead of once per draw.
-            (rule,) = self._rules(data, "broadcast", ["broadcast"], AUDIENCE, point=True)
-            terms.append(Broadcast(hazard, sizes, weights, features, partners=rule, calendar=calendar["broadcast"]))
-        return pyro.sample("events", NetworkProcess(terms, context), obs=data.events)
+        """λ_uv = base_uv + pair_uv + sender_u · π(v | u) + receiver_v · π(u | v) + broadcast_u · reach(v | u).
 
-    @staticmethod
-    def _pair_features(data: Data) -> list[str]:
-        risk, names = data.context.risk, list(PAIR_FEATURES)
-        if risk.bipartite or not risk.directed:  # nothing flows back, or it is counted already
-            names = [name.replace("target_out", "target_in") for name in names if "reverse" not in name]
-        return data.context.usable(names)
+        Each term has a calendar. `sample` gives None for a site that does not apply to the log or the options.
+        """
+        sample, risk = Sampler(self, data), data.context.risk
+        labels, two_way = sample.labels, risk.directed and not risk.bipartite
+        calendar = sample.calendars(sample("trend", scale=sample("trend_scale")), sample("weekly"), sample("daily"))
 
-    @staticmethod
-    def _node_features(data: Data, role: int, *more: str) -> list[str]:
-        risk, names = data.context.risk, NODE_FEATURES + more
-        if risk.bipartite or not risk.directed:  # a node has only one kind of degree
-            names = tuple(name.replace("_out_", "_in_") if role else name for name in names if "_in_" not in name)
-        return data.context.usable(names, role)
+        # Centring the nodes on the offset leaves it nearly independent of them in the posterior, as the guide assumes.
+        offset = sample("offset")
+        embedding_scale = sample("embedding_scale")
+        sociality_scale = sample("sociality_scale")
+        receptivity_scale = sample("receptivity_scale") if two_way else None
+        with data.nodes:
+            position = sample("embedding") * embedding_scale if self.dimensions else None
+            sociality = sample("sociality", offset, sociality_scale)
+            receptivity = sample("receptivity", offset, receptivity_scale) if two_way else None
+        loop = sample("loop") if risk.self_loops else None
+        nodes = {"sociality": sociality, "receptivity": receptivity, "position": position}
+        terms: list[Any] = [self.base(data, calendar["base"], **nodes, loop=loop, effects=sample("base_effects"))]
 
-    def _hazards(self, data: Data, clock: str, kinds: list[str], features: Sequence[str]) -> dict[str, Any]:
-        """One hazard per kind. Each piece has its own baseline, and effects change smoothly from piece to piece."""
-        axes, pieces = {f"{clock}_hazard": kinds}, piece_labels(data.context)
-        coefficients = self.sample(data, f"{clock}_baseline", axes | {"piece": pieces}).unsqueeze(-1)
-        if features:
-            named = {f"{clock}_feature": list(features)}
-            effects = self.sample(data, f"{clock}_effects", axes | named).unsqueeze(-2)
-            change = self.sample(data, f"{clock}_change", axes | {"shape": SHAPES} | named)
-            angle = (torch.arange(len(pieces), dtype=torch.float64) + 0.5) * (math.pi / len(pieces))
-            coefficients = torch.cat([coefficients, effects + torch.stack([angle, 2 * angle], 1).cos() @ change], -1)
-        return {kind: PiecewiseConstant(data.cuts, x) for kind, x in zip(kinds, coefficients.unbind(-3), strict=True)}
+        if "pair" in calendar:
+            sites = sample("pair_baseline"), sample("pair_effects"), sample("pair_change")
+            hazards = _hazards(labels["pair_hazard"], data.cuts, *sites)
+            terms += PairClock(**hazards, features=labels["pair_feature"], calendar=calendar["pair"])
+        if "sender" in calendar:
+            sites = sample("sender_baseline"), sample("sender_effects"), sample("sender_change")
+            hazards = _hazards(labels["sender_hazard"], data.cuts, *sites)
+            rules = _rules(labels["sender_pool"], sample("sender_pools"))
+            features = labels["sender_feature"]
+            terms += SenderClock(**hazards, features=features, partners=rules, calendar=calendar["sender"])
+        if "receiver" in calendar:
+            sites = sample("receiver_baseline"), sample("receiver_effects"), sample("receiver_change")
+            hazards = _hazards(labels["receiver_hazard"], data.cuts, *sites)
+            rules = _rules(labels["receiver_pool"], sample("receiver_pools"))
+            features = labels["receiver_feature"]
+            terms += ReceiverClock(**hazards, features=features, partners=rules, calendar=calendar["receiver"])
+        if "broadcast" in calendar:
+            sites = sample("broadcast_baseline"), sample("broadcast_effects"), sample("broadcast_change")
+            (hazard,) = _hazards(labels["broadcast_hazard"], data.cuts, *sites).values()
+            sizes = labels["size"], sample("broadcast_sizes")
+            (rule,) = _rules(labels["broadcast_pool"], sample("broadcast_pools"))
+            features = labels["broadcast_feature"]
+            terms.append(Broadcast(hazard, *sizes, features, partners=rule, calendar=calendar["broadcast"]))
+        return pyro.sample("events", NetworkProcess(terms, data.context), obs=data.events)
 
-    def _rules(self, data: Data, clock: str, kinds: list[str], pools: Sequence[str], **infer: Any) -> list[PartnerRule]:
-        if data.context.risk.bipartite:  # these pools hold nodes of the picker's own side, or none
-            useless = ("sent", "popular") if clock == "receiver" else ("received", "active", "present")
-            pools = [pool for pool in pools if not pool.startswith(useless)]
-        elif not data.context.risk.directed:  # the same as the popular ones
-            pools = [pool for pool in pools if not pool.startswith("active")]
-        axes = {f"{clock}_hazard": kinds, f"{clock}_pool": list(pools)}
-        weights = torch.nn.functional.pad(self.sample(data, f"{clock}_pools", axes, **infer), (0, 1), value=1.0)
-        return [PartnerRule([*pools, "uniform"], row) for row in weights.unbind(-2)]
+    def labels(self, context: Context) -> Axes:
+        return super().labels(context) | multiclock_labels.labels(context, self.clocks)
+
+    def _unused(self) -> set[str]:
+        return super()._unused().union(*(sites for clock, sites in CLOCK_SITES.items() if clock not in self.clocks))
+
+
+def _hazards(kinds: list[str], cuts: Sequence[float], baseline: Any, effects: Any, change: Any) -> dict[str, Any]:
+    """One hazard per kind. Each piece has its own baseline, and effects change smoothly from piece to piece."""
+    coefficients = baseline.unsqueeze(-1)
+    if effects is not None:
+        pieces = len(cuts) + 1
+        angle = (torch.arange(pieces, dtype=torch.float64) + 0.5) * (math.pi / pieces)
+        shapes = torch.stack([angle, 2 * angle], 1).cos()
+        coefficients = torch.cat([coefficients, effects.unsqueeze(-2) + shapes @ change], -1)
+    return {kind: PiecewiseConstant(cuts, x) for kind, x in zip(kinds, coefficients.unbind(-3), strict=True)}
+
+
+def _rules(pools: list[str], weights: torch.Tensor) -> list[PartnerRule]:
+    """One partner rule per row of weights, which are against 1 for the uniform pool."""
+    with_uniform = torch.nn.functional.pad(weights, (0, 1), value=1.0)
+    return [PartnerRule([*pools, "uniform"], row) for row in with_uniform.unbind(-2)]

@@ -1,55 +1,83 @@
-"""The paper's two models."""
+"""The paper's two models. `sample` gives None for a site that does not apply to the log or the options."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import pyro
 import torch
 
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.models import priors
 from pyro_gsurv.models.data import Data
-from pyro_gsurv.models.latent import LatentModel, piece_labels
+from pyro_gsurv.models.latent import LatentModel, Sampler
+from pyro_gsurv.models.priors import Axes
 from pyro_gsurv.process.distribution import NetworkProcess
-from pyro_gsurv.terms.clocks import DyadClock
+from pyro_gsurv.terms.base import LatentRate
+from pyro_gsurv.terms.calendar import Calendar
 from pyro_gsurv.terms.hazards import PiecewiseConstant
+from pyro_gsurv.terms.named_clocks import DyadClock
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class EdgePoisson(LatentModel):
     """Every dyad is a Poisson process at its base rate (paper 4.1). For the options see `LatentModel`."""
 
-    recipes = {"offset": priors.offset("event_rate", "events per dyad and unit"), **priors.NODES, **priors.CALENDAR}
+    recipes = {
+        "offset": priors.offset(lambda context: context.event_rate, "events per dyad and unit"),
+        **priors.NODES,
+        **priors.CALENDAR,
+    }
 
     def __call__(self, data: Data) -> torch.Tensor:
-        base = self.base(data, self.calendars(data, ["base"])["base"])
+        """λ_uv = base_uv."""
+        sample = Sampler(self, data)
+        calendar = sample.calendars(sample("trend", scale=sample("trend_scale")), sample("weekly"), sample("daily"))
+        base = _base_rate(self, data, sample, calendar["base"])
         return pyro.sample("events", NetworkProcess([base], data.context), obs=data.events)
+
+
+def _base_rate(model: LatentModel, data: Data, sample: Sampler, calendar: Calendar | None) -> LatentRate:
+    """base_uv = softplus(sociality_u + sociality_v − ‖position_u − position_v‖ + effects · covariates_uv)."""
+    offset = sample("offset")
+    embedding_scale = sample("embedding_scale")
+    sociality_scale = sample("sociality_scale")
+    with data.nodes:
+        position = sample("embedding") * embedding_scale if model.dimensions else None
+        sociality = sample("sociality", offset, sociality_scale)
+    loop = sample("loop") if data.context.risk.self_loops else None
+    return model.base(data, calendar, sociality=sociality, position=position, loop=loop, effects=sample("base_effects"))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MarkovPWC(LatentModel):
     """The base rate, plus a piecewise constant hazard on the time since the dyad's last event (paper 4.2).
 
-    Beyond the options of `LatentModel`, `features` names the hazard's features (covariates are added), and with
-    `replace` the hazard takes the base rate's place after a dyad's first event.
+    Beyond the options of `LatentModel`, `features` lists the hazard's features, as names or statistics (covariates are
+    added), and with `replace` the hazard takes the base rate's place after a dyad's first event.
     """
 
-    features: tuple[str, ...] = tuple(
-        f"{kind}_medium" for kind in ("source_degree", "target_degree", "volume", "common_neighbours")
+    features: tuple[Any, ...] = (
+        "source_degree_medium",
+        "target_degree_medium",
+        "volume_medium",
+        "common_neighbours_medium",
     )
     replace: bool = False
 
-    recipes = {
-        "offset": priors.offset("new_dyad_rate", "first events per dyad and unit"),
-        **priors.NODES,
-        "coefficients": priors.COEFFICIENTS,
-        **priors.CALENDAR,
-    }
+    recipes = {"offset": priors.NEW_DYAD_OFFSET, **priors.NODES, "coefficients": priors.COEFFICIENTS, **priors.CALENDAR}
 
     def __call__(self, data: Data) -> torch.Tensor:
-        features, calendar = data.context.usable(self.features), self.calendars(data, ["base", "repeat"])
-        axes = {"piece": piece_labels(data.context), "feature": ["intercept", *features]}
-        base = self.base(data, calendar["base"])
-        hazard = PiecewiseConstant(data.cuts, self.sample(data, "coefficients", axes))
+        """λ_uv = base_uv + exp(coefficients[piece] · features_uv)."""
+        sample = Sampler(self, data)
+        calendar = sample.calendars(sample("trend", scale=sample("trend_scale")), sample("weekly"), sample("daily"))
+        base = _base_rate(self, data, sample, calendar["base"])
+        hazard = PiecewiseConstant(data.cuts, sample("coefficients"))
+        features = data.context.usable(self.features)
         repeat = DyadClock(hazard, features, calendar=calendar["repeat"], replace=self.replace)
         return pyro.sample("events", NetworkProcess([base, repeat], data.context), obs=data.events)
+
+    def labels(self, context: Context) -> Axes:
+        features = map(context.design.name_of, context.usable(self.features))
+        return super().labels(context) | {"term": ["base", "repeat"], "feature": ["intercept", *features]}

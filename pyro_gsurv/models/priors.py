@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyro.distributions as dist
 
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.terms.part import as_tensor
+from pyro_gsurv.parts import as_tensor
 
 Axes = dict[str, list[Any]]
 
 
+HOLD, POINT = {"hold": True}, {"point": True}
+
+
 class Recipe(NamedTuple):
-    """A prior in words, and how to build it from the context and the labels of the site's dimensions."""
+    """A site of a built-in model: its prior in words, and how to build it from the context and the site's labels."""
 
     words: str
     build: Callable[[Context, Axes], Any]
+    dimensions: tuple[str, ...] = ()
+    infer: Mapping[str, bool] = {}
+    needs: tuple[str, ...] = ()  # other sites' dimensions, without which it has no use
+
+    def over(self, *dimensions: str, **options: Any) -> Recipe:
+        return self._replace(dimensions=dimensions, **options)
 
 
 def _normal(scale: float, words: str) -> Recipe:
@@ -33,17 +42,18 @@ def _log_normal(median: float, scale: float, words: str) -> Recipe:
     )
 
 
-def offset(rate: str, words: str) -> Recipe:
+def offset(rate: Callable[[Context], float], words: str) -> Recipe:
     return Recipe(
         f"Normal(log({words}) / 2, 0.5): the nodes' mean sociality",
-        lambda context, axes: dist.Normal(as_tensor(math.log(getattr(context, rate)) / 2), as_tensor(0.5)),
+        lambda context, axes: dist.Normal(as_tensor(math.log(rate(context)) / 2), as_tensor(0.5)),
     )
 
 
 def baselines(context: Context, chance: float) -> np.ndarray:
     """The log rate with which about this share of spells would end, evenly over the pieces."""
     edges = [0.0, *context.cuts]
-    return np.log(chance / len(edges) / np.diff([*edges, 3 * edges[-1] or context.end - context.start]))
+    last = 3 * edges[-1] or context.design.span  # the default cuts end at a third of the window
+    return np.log(chance / len(edges) / np.diff([*edges, last]))
 
 
 def slope_scales(context: Context, names: list[str], total: float) -> np.ndarray:
@@ -67,39 +77,42 @@ def _slopes(total: float, words: str) -> Recipe:
     )
 
 
+NEW_DYAD_OFFSET = offset(lambda context: context.new_dyad_rate, "first events per dyad and unit")
 NODES = {
-    "sociality_scale": _log_normal(0.7, 0.4, "how much nodes differ in activity"),
+    "sociality_scale": _log_normal(0.7, 0.4, "how much nodes differ in activity").over(infer=HOLD),
     "sociality": _normal(1, "times its scale, plus the offset"),
     "embedding_scale": Recipe(
         "LogNormal(-log k, 1) for dimension k",
         lambda context, axes: dist.LogNormal(-as_tensor(axes["dimension"]).log(), as_tensor(1.0)),
-    ),
-    "embedding": _normal(1, "times its scale"),
+    ).over("dimension", infer=HOLD),
+    "embedding": _normal(1, "times its scale").over("dimension"),
     "loop": _normal(3, "added to the base predictor of self-loops"),
-    "base_effects": _slopes(1, "covariates in the base rate"),
+    "base_effects": _slopes(1, "covariates in the base rate").over("covariate"),
 }
 RECEPTIVITY = {
-    "receptivity_scale": _log_normal(0.7, 0.4, "how much nodes differ in being contacted"),
+    "receptivity_scale": _log_normal(0.7, 0.4, "how much nodes differ in being contacted").over(infer=HOLD),
     "receptivity": NODES["sociality"],
 }
 CALENDAR = {
-    "trend_scale": _log_normal(0.3, 0.5, "how much each term's log rate moves from one period to the next"),
-    "trend": _normal(1, "times its scale, the steps of a random walk"),
-    "weekly": _normal(0.5, "log factors by weekday: the base's, and each clock's departure from it"),
-    "daily": _normal(0.4, "harmonics of the log factors by hour, likewise"),
+    "trend_scale": _log_normal(0.3, 0.5, "how much each term's log rate moves from one period to the next").over(
+        "term", infer=HOLD, needs=("step",)
+    ),
+    "trend": _normal(1, "times its scale, the steps of a random walk").over("term", "step"),
+    "weekly": _normal(0.5, "log factors by weekday: the base's, and each clock's departure from it").over(
+        "term", "weekday"
+    ),
+    "daily": _normal(0.4, "harmonics of the log factors by hour, likewise").over("term", "harmonic"),
 }
 COEFFICIENTS = Recipe(
     "intercepts Normal(log(0.4 / (pieces × piece's width)), 1); features Normal(0, 0.7 / sqrt(features)); covariates "
     "Normal(0, 0.7 / spread)",
     _coefficients,
+).over("piece", "feature")
+BASELINE = Recipe(
+    "Normal(log(0.06 / (pieces × piece's width)), 1.2): the log hazard at average features",
+    lambda context, axes: dist.Normal(as_tensor(baselines(context, 0.06)), as_tensor(1.2)),
 )
-HAZARD = {
-    "baseline": Recipe(
-        "Normal(log(0.06 / (pieces × piece's width)), 1.2): the log hazard at average features",
-        lambda context, axes: dist.Normal(as_tensor(baselines(context, 0.06)), as_tensor(1.2)),
-    ),
-    "effects": _slopes(0.7, "effects on the log hazard, on average over the pieces"),
-    "change": _slopes(0.35, "how the effects change with elapsed time"),
-}
+EFFECTS = _slopes(0.7, "effects on the log hazard, on average over the pieces")
+CHANGE = _slopes(0.35, "how the effects change with elapsed time")
 POOLS = _log_normal(1, 1.5, "weights of the partner pools, against 1 for uniform")
 SIZES = _log_normal(1, 1.5, "relative chances of the broadcast sizes")

@@ -15,9 +15,12 @@ from pyro.distributions import TorchDistribution, constraints
 from pyro.poutine.runtime import _PYRO_STACK
 
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.data.events import to_rows
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.process.intensity import Intensity, Term
+from pyro_gsurv.process.intensity import Formula, Intensity
 from pyro_gsurv.process.simulation import simulate
+from pyro_gsurv.process.table import table_of
+from pyro_gsurv.terms.term import Term
 
 
 class CapWarning(UserWarning):
@@ -36,8 +39,9 @@ class NetworkProcess(TorchDistribution):
     support = constraints.independent(constraints.real, 2)
 
     def __init__(self, terms: Iterable[Term | Sequence[Term]], context: Context) -> None:
-        self.intensity, self.context = Intensity(terms, context), context
-        shapes = [shape for term in self.intensity.terms for shape in term.particle_shapes()]
+        self.formula = Formula.of(terms, context)
+        self.context = context
+        shapes = [shape for term in self.formula.terms for shape in term.particle_shapes()]
         self._particle_shape = max(shapes, key=lambda shape: (shape.numel(), len(shape)), default=torch.Size())
         # A per-node parameter has lost the dimension of the nodes' plate, so take the layout from the enclosing plates.
         plates = {plate.dim: plate.size for plate in _PYRO_STACK if isinstance(plate, pyro.plate) and plate.dim}
@@ -51,21 +55,21 @@ class NetworkProcess(TorchDistribution):
         expanded._batch_shape = torch.Size(batch_shape)
         return expanded
 
-    def _particles(self, shape: torch.Size) -> list[Intensity]:
+    def _particles(self, shape: torch.Size, device: torch.device) -> list[Intensity]:
         """The intensity for each element of `shape`, flattened."""
         if not self._particle_shape:
-            return [self.intensity] * shape.numel()
+            return [Intensity(self.formula, self.context, device)] * shape.numel()
         index = torch.arange(self._particle_shape.numel()).view(self._particle_shape).expand(shape)
-        return [
-            Intensity([term.particle(i) for term in self.intensity.terms], self.context) for i in index.ravel().tolist()
-        ]
+        formulas = (Formula(tuple(term.particle(i) for term in self.formula.terms)) for i in index.ravel().tolist())
+        return [Intensity(formula, self.context, device) for formula in formulas]
 
     def log_prob(self, value: torch.Tensor) -> torch.Tensor:
         """The exact log density per unit of model time. On a grid it is the log probability less n log(tick)."""
         shape = torch.broadcast_shapes(self.batch_shape, value.shape[:-2])
         values = value.expand(*shape, *value.shape[-2:]).reshape(shape.numel(), *value.shape[-2:])
         parts = [
-            one.log_likelihood(one.table(events)) for one, events in zip(self._particles(shape), values, strict=True)
+            one.log_likelihood(table_of(events, self.context, one.request))
+            for one, events in zip(self._particles(shape, value.device), values, strict=True)
         ]
         return torch.stack(parts).view(shape)
 
@@ -73,9 +77,9 @@ class NetworkProcess(TorchDistribution):
         """Draw by thinning, seeded from torch's generator."""
         shape, rng = torch.Size(sample_shape) + self.batch_shape, np.random.default_rng(int(torch.randint(2**62, ())))
         out = torch.full((shape.numel(), *self.event_shape), math.inf, dtype=torch.float64)
-        for rows, intensity in zip(out, self._particles(shape), strict=True):
+        for rows, intensity in zip(out, self._particles(shape, out.device), strict=True):
             path = simulate(intensity, rng)
-            rows[: len(path.events)] = torch.from_numpy(path.events)
+            rows[: len(path.events)] = torch.from_numpy(to_rows(path.events))
             if path.capped_at is not None:
                 rows[-1] = math.nan
                 warnings.warn(f"A draw hit the cap of {self.context.max_events:,} events.", CapWarning, stacklevel=2)

@@ -2,51 +2,74 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.history.replay import Request
+from pyro_gsurv.design.dyads import Dyads
+from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
 from pyro_gsurv.process.table import Table
-from pyro_gsurv.terms.base import LatentRate
-from pyro_gsurv.terms.broadcast import SATURATED, Broadcast, log_expm1
-from pyro_gsurv.terms.clocks import ClockTerm
-from pyro_gsurv.terms.dyads import Dyads
+from pyro_gsurv.process.weights import Substituted, Weights
+from pyro_gsurv.terms.broadcast import SATURATED, log_expm1
+from pyro_gsurv.terms.setting import Setting
+from pyro_gsurv.terms.term import Embedding, Outflows, Term, as_terms
 
-Term = LatentRate | ClockTerm
+Method = TypeVar("Method", bound=Callable[..., Any])
+CPU = torch.device("cpu")
+
+
+class Formula(NamedTuple):
+    """What a program gives at one value of its parameters. It never changes, and knows no window."""
+
+    terms: tuple[Term, ...]
+    weights: Weights = ()
+
+    @classmethod
+    def of(cls, terms: Iterable[Term | Sequence[Term]], context: Context) -> Formula:
+        """Check the terms against a context, and put the base rates first."""
+        flat = as_terms(terms)
+        for term in flat:
+            term.refuse_partial_overrides()
+            term.validate(context)
+        if not flat or sum(term.sends_messages for term in flat) > 1:
+            raise ValueError("A process needs at least one term, and has at most one broadcast.")
+        return cls(tuple(sorted(flat, key=lambda term: not term.is_base)))
+
+
+def _with_weights(method: Method) -> Method:
+    @wraps(method)
+    def call(self: Intensity, *arguments: Any) -> Any:
+        with self.weights_in_place():
+            return method(self, *arguments)
+
+    return call  # type: ignore[return-value]
 
 
 class Intensity:
-    """Checks the terms against the context, and adds them up. Everything here is in model time."""
+    """A formula in a context, for one evaluation. Everything here is in model time."""
 
-    def __init__(self, terms: Iterable[Term | Sequence[Term]], context: Context) -> None:
-        flat = [term for item in terms for term in (item if isinstance(item, list | tuple) else [item])]
-        for term in flat:
-            if not isinstance(term, LatentRate | ClockTerm):
-                raise TypeError(
-                    f"A {type(term).__name__} is not a term. Put a hazard in a clock, such as gs.DyadClock."
-                )
-            term.validate(context)
-        bases = [term for term in flat if isinstance(term, LatentRate)]
-        broadcasts = [term for term in flat if isinstance(term, Broadcast)]
-        if len(bases) != 1 or len(broadcasts) > 1:
-            raise ValueError(
-                "A process needs exactly one base rate, to start dyads off, and has at most one broadcast."
-            )
-        self.context, self.base, self.broadcast = context, bases[0], next(iter(broadcasts), None)
-        self.clocks = [term for term in flat if isinstance(term, ClockTerm)]
-        for term in self.clocks:
-            if term.replaces:
-                self.base = copy.copy(self.base)
-                self.base.replaced_by = term.clock
+    def __init__(self, formula: Formula, context: Context, device: torch.device = CPU) -> None:
+        self.formula = formula
+        self.context = context
+        self.device = device
+        terms = formula.terms if device == CPU else [term.to(device) for term in formula.terms]
+        replacing = next(filter(None, (term.replaces_base() for term in terms)), None)
+        self.setting = Setting(context, device, replacing)
+        self.terms = [term.within(self.setting) for term in terms]
+        self.broadcast = next((term for term in self.terms if term.sends_messages), None)
 
-    @property
-    def terms(self) -> list[Term]:
-        return [self.base, *self.clocks]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Intensity, (self.formula, self.context, self.device)
+
+    def weights_in_place(self) -> Any:
+        """The terms must be evaluated inside this, since they may call a user's module."""
+        return Substituted(self.formula.weights) if self.formula.weights else nullcontext()
 
     @property
     def names(self) -> list[str]:
@@ -54,62 +77,76 @@ class Intensity:
         names = [term.name for term in self.terms]
         return [f"{name} {names[: i + 1].count(name)}" if name in names[:i] else name for i, name in enumerate(names)]
 
-    @property
+    @cached_property
     def request(self) -> Request:
-        rules = [term for term in self.clocks if term.partners is not None]
-        pools = (
-            pool for term in self.clocks if term.partners is not None for pool in term.partners.pools(self.context)
-        )
-        return Request(
-            tuple(dict.fromkeys(term.clock for term in self.clocks)),
-            tuple(dict.fromkeys(pools)),
-            max((1 + max(term.roles(self.context)) for term in rules), default=0),
-        )
+        return Request.union(term.request() for term in self.terms)
 
-    def table(self, value: torch.Tensor) -> Table:
-        return Table.of(self.context, self.request, value)
+    def embedding(self) -> Embedding | None:
+        """That of the first term that has one."""
+        return next(filter(None, (term.embedding() for term in self.terms)), None)
 
-    def rate(self, view: View, broadcasts: bool = True) -> torch.Tensor:
+    def table(self, events: np.ndarray) -> Table:
+        return Table(self.context, self.request, events, self.device)
+
+    @_with_weights
+    def rate(self, view: View) -> torch.Tensor:
         """The expected events per unit of time of each query's dyad."""
-        rates = (term.rate(view) for term in self.clocks if broadcasts or term is not self.broadcast)
-        return sum(rates, self.base.rate(view))
+        return _add(term.intensity(view) for term in self.terms)
 
+    @_with_weights
     def firing_rate(self, view: View) -> torch.Tensor:
         """As `rate`, but with each broadcast counted once, shared among its possible recipients."""
-        rate = self.rate(view, broadcasts=False)
-        return rate if self.broadcast is None else rate + self.broadcast.rate(view, firings=True)
+        return _add(term.firing_rate(view) for term in self.terms)
 
+    @property
+    def visits_candidates(self) -> bool:
+        return any(term.visits_candidates for term in self.terms)
+
+    @_with_weights
+    def outflow(self, outflows: Outflows) -> torch.Tensor:
+        """Each source's `rate` summed over its candidates."""
+        if self.visits_candidates:
+            return outflows.add_up(self.rate(outflows.partners))
+        return _add(term.outflow(outflows) for term in self.terms)
+
+    @_with_weights
     def log_firings(self, view: View) -> torch.Tensor:
         """The events' part of the log-likelihood: one entry per event, or per message if there are broadcasts.
 
         On a grid a dyad has an event in a tick with chance ``1 - exp(-rate * tick)``. Dividing that by the tick
         gives a density that tends to the continuous one.
         """
-        rate, tick = self.rate(view, broadcasts=False), self.context.timeline.tick
-        rate = rate.clamp(max=SATURATED / tick) if tick else rate
+        tick = self.context.timeline.tick
+        rate = _add([term.intensity(view) for term in self.terms if not term.sends_messages] or [view.zeros()])
+        if tick:
+            rate = rate.clamp(max=SATURATED / tick)
         if self.broadcast is not None:
-            return torch.logaddexp(*self.broadcast.log_messages(view, rate))
+            # Not `logaddexp`, whose second derivative is NaN where one of the two is impossible.
+            return torch.stack(self.broadcast.log_messages(view, rate)).logsumexp(0)
         return log_expm1(rate * tick) - np.log(tick) if tick else rate.log()
 
     def firing_rows(self, view: View) -> np.ndarray:
         """For each event, its entry in `log_firings`."""
         return np.arange(len(view)) if self.broadcast is None else view.messages
 
+    @_with_weights
     def log_batch(self, view: View) -> torch.Tensor:
-        """A batch's part of the log-likelihood: everything but `base_integral`."""
-        total = self.log_firings(view).sum() - self.base.mass(self.base.replaced_segments(view), self.context)
-        return total - sum(term.integral(view) for term in self.clocks)
+        """A batch's part of the log-likelihood: everything but `dyad_integral`."""
+        return self.log_firings(view).sum() - _add(term.batch_integral(view) for term in self.terms)
 
-    def base_integral(self, dyads: Dyads | None = None) -> torch.Tensor:
-        """The base rate's integral over the window and all dyads, or its estimate from a sample of them."""
-        return self.base.mass(self.base.segments(self.context, dyads), self.context)
+    @_with_weights
+    def dyad_integral(self, dyads: Dyads | None = None) -> torch.Tensor:
+        """The base rates' integral over the window and all dyads, or its estimate from a sample of them."""
+        dyads = self.context.dyads if dyads is None else dyads
+        return _add([term.dyad_integral(dyads) for term in self.terms if term.is_base] or [torch.zeros(()).double()])
 
     def log_likelihood(self, table: Table) -> torch.Tensor:
-        return sum((self.log_batch(view) for view in table.batches), -self.base_integral())
+        return sum((self.log_batch(view) for view in table.batches), -self.dyad_integral())
 
+    @_with_weights
     def compensator(self, table: Table, times: np.ndarray) -> np.ndarray:
         """The integral of the rate of firings from the window's start to each of the sorted `times`."""
-        return np.sum([term.compensator(table.whole, torch.tensor(times)).numpy() for term in self.terms], 0)
+        return _add(term.compensator(table.whole, torch.tensor(times)) for term in self.terms).numpy()
 
     def log_blocks(self, table: Table, ends: np.ndarray) -> np.ndarray:
         """The log-likelihood of each stretch of time, given all before it. The last of `ends` is the window's."""
@@ -118,13 +155,19 @@ class Intensity:
         events = np.bincount(np.searchsorted(ends, view.time[first]), self.log_firings(view).numpy(), len(ends))
         return events - np.diff(self.compensator(table, ends), prepend=0.0)
 
+    @_with_weights
     def causes(self, view: View) -> np.ndarray:
         """For each event the probability that each term produced it, of shape (events, terms)."""
-        rates = torch.stack([view.zeros() if term is self.broadcast else term.rate(view) for term in self.terms], 1)
+        rates = torch.stack([view.zeros() if term.sends_messages else term.intensity(view) for term in self.terms], 1)
         causes = rates / rates.sum(1, keepdim=True)
         if self.broadcast is not None:
             alone, with_broadcast = self.broadcast.log_messages(view, rates.sum(1))
             share = torch.sigmoid(with_broadcast - alone)[view.messages]
-            causes *= 1 - share[:, None]
+            causes = torch.where(share[:, None] < 1, causes * (1 - share[:, None]), 0.0)
             causes[:, self.terms.index(self.broadcast)] = share
         return causes.numpy()
+
+
+def _add(parts: Iterable[torch.Tensor]) -> torch.Tensor:
+    first, *others = parts
+    return sum(others, first)

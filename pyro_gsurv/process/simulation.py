@@ -1,21 +1,24 @@
-"""Drives the compiled simulation: gives it room, base events, and proposals from hazards written in torch."""
+"""Drives the compiled simulation: gives it room, the base rates' events, and whatever is written in Python."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from pyro_gsurv.design.context import Context
-from pyro_gsurv.history.replay import History, Request, grown
-from pyro_gsurv.history.views import Spells, spells_of
+from pyro_gsurv.data.events import make_events
+from pyro_gsurv.history.history import History, grown
+from pyro_gsurv.history.views import spells_of
 from pyro_gsurv.kernels import thinning as loop
+from pyro_gsurv.kernels.thinning import Stop
 from pyro_gsurv.process.intensity import Intensity
-from pyro_gsurv.terms.arrivals import arrivals
 from pyro_gsurv.terms.broadcast import MAX_SIZE
 from pyro_gsurv.terms.calendar import Exposure
-from pyro_gsurv.terms.clocks import ClockTerm
+from pyro_gsurv.terms.proposals import Arrivals, Proposals
+
+ROOM = (2_000, 20_000)  # firings between pauses: few at first, to save memory, and never so many that Ctrl-C waits
 
 
 class Path(NamedTuple):
@@ -25,49 +28,165 @@ class Path(NamedTuple):
     capped_at: float | None
 
 
-def opening_history(context: Context, request: Request) -> History:
-    """A history of its own at the window's start. The past is replayed once per context."""
-    if ("opening", request) not in context.cache:
-        history = History(context, request, simulating=True)
-        history.advance(context.past)
-        history.forget_closed_spells()
-        context.cache["opening", request] = history
-    return context.cache["opening", request].copy()
+@torch.no_grad()
+def simulate(intensity: Intensity, rng: np.random.Generator, opening: History | None = None) -> Path:
+    """One network over the context's window. `opening` is its `History.at_start`, if the caller has one."""
+    history = History.at_start(intensity.context, intensity.request) if opening is None else opening.copy()
+    with intensity.weights_in_place():
+        proposals = Proposals(rng)
+        for term in intensity.terms:
+            term.propose(proposals, history.request)
+        return _Simulation(intensity, history, proposals).run()
 
 
-def _plan(intensity: Intensity, history: History, exposures: list[Exposure]) -> loop.Plan:
-    context, clocks, request, broadcast = intensity.context, intensity.clocks, history.request, intensity.broadcast
-    hazards = [term.linear for term in clocks]
-    pieces = [0 if hazard is None else len(hazard.cuts) + 1 for hazard in hazards]
-    edges = np.zeros((len(clocks), max(pieces, default=0) + 1))
-    coefficients = np.zeros((len(clocks), max(pieces, default=0), history.state.spell_x.shape[1]))
-    bins = max(exposures, key=lambda exposure: len(exposure.factor), default=Exposure.of(None, context))
+class _Simulation:
+    def __init__(self, intensity: Intensity, history: History, proposals: Proposals) -> None:
+        self.history = history
+        self.proposals = proposals
+        self.parameters = _parameters(intensity, history, proposals)
+        self.counts = np.zeros(loop.PICKS + 1, np.int64)
+        self.progress = loop.Progress(
+            counts=self.counts,
+            times=np.full(2, float(intensity.context.start)),
+            events=make_events(),
+            queue=np.empty((0, 2)),
+            asked=np.empty((0, 3)),
+            path_ends=history.path_ends,
+            scratch=np.zeros(len(history.pools)),
+        )
+        self.batches = _superposed(proposals.arrivals)
+        self.arrivals = self.own = make_events()
+        self.frozen_spells = history.n_spells
+
+    @property
+    def events(self) -> np.ndarray:
+        return self.progress.events[: self.counts[loop.COMMITTED]]
+
+    def run(self) -> Path:
+        answers = {
+            Stop.PAUSED: self._make_room,
+            Stop.NEEDS_ARRIVALS: self._draw_arrivals,
+            Stop.NEEDS_HAZARD: self._draw_firings,
+            Stop.NEEDS_PARTNERS: self._draw_partners,
+            Stop.ADVANCED: self._catch_up,
+        }
+        self._draw_own()
+        stop = Stop.PAUSED
+        while stop in answers:
+            answers[stop]()
+            history, rng = self.history, self.proposals.rng
+            stop = loop.proceed(
+                history.schema, self.parameters, history.state, self.progress, self.arrivals, self.own, rng
+            )
+        return Path(self.events.copy(), float(self.progress.times[loop.NOW]) if stop == Stop.CAPPED else None)
+
+    def _make_room(self) -> None:
+        counts, progress, terms = self.counts, self.progress, self.parameters.terms
+        counts[loop.ROOM] = np.clip(counts[loop.COMMITTED], *ROOM)
+        # One more firing may begin when the room is all but used, and a broadcast is many events.
+        events = int(counts[loop.ROOM] + counts[loop.PENDING] + 2 * MAX_SIZE * terms["broadcasts"].any())
+        self.history.reserve(events)
+        # An event opens up to two spells of a clock, and on a grid its firing proposes once more.
+        proposals = len(terms) * (self.history.n_spells - counts[loop.PROPOSED] + 3 * events)
+        used, queued = counts[loop.COMMITTED] + counts[loop.PENDING], counts[loop.QUEUED]
+        self.progress = progress._replace(
+            events=grown(progress.events, used, used + events),
+            queue=grown(progress.queue, queued, queued + proposals),
+            asked=grown(progress.asked, 0, 0 if terms["pieces"].all() else proposals),
+        )
+
+    def _draw_arrivals(self) -> None:
+        self.arrivals = next(self.batches)
+        self.counts[loop.NEXT_ARRIVAL] = 0
+
+    def _draw_firings(self) -> None:
+        keys, low, high = self.progress.asked[: self.counts[loop.ASKED]].T
+        ids, terms = np.divmod(keys.astype(np.int64), len(self.proposals.clocks))
+        for number in np.unique(terms):
+            term, own = self.proposals.clocks[number], terms == number
+            times = term.firings(spells_of(self.history, term.clock, ids[own], low[own], high[own], ids[own]))
+            for time, key in zip(times.tolist(), keys[own].tolist(), strict=True):
+                if time < np.inf:
+                    loop.push(self.progress, time, key)
+        self.counts[loop.ASKED] = 0
+
+    def _draw_partners(self) -> None:
+        node, number, size = self.counts[[loop.PICKER, loop.PICKING, loop.PICKS]].tolist()
+        term = self.proposals.clocks[number]
+        assert term.picker is not None
+        for partner in term.picker(self.events, node, self.progress.times[loop.STAMP], size).tolist():
+            loop.emit(self.history.schema, self.progress, *((partner, node) if term.role else (node, partner)))
+        self.counts[loop.PICKS] = 0
+
+    def _catch_up(self) -> None:
+        history = self.history
+        history.freeze(self.events[history.position :], self.frozen_spells)
+        history.position = len(self.events)
+        self.frozen_spells = history.n_spells
+        self._draw_own()
+
+    def _draw_own(self) -> None:
+        if self.proposals.others:
+            now = self.progress.times[loop.NOW]
+            self.own = _in_time_order([next_events(self.events, now) for next_events in self.proposals.others])
+            self.counts[loop.NEXT_OWN] = 0
+
+
+def _in_time_order(parts: list[np.ndarray]) -> np.ndarray:
+    events = np.concatenate(parts)
+    return events.take(np.argsort(events["time"], kind="stable"))
+
+
+def _superposed(streams: list[Iterator[Arrivals]]) -> Iterator[np.ndarray]:
+    """The events of all the streams in time order, and then one with an infinite time."""
+    ended = Arrivals(make_events(), np.inf)
+    waiting = [next(stream, ended) for stream in streams]
+    while (horizon := min((batch.until for batch in waiting), default=np.inf)) < np.inf:
+        ready = [np.count_nonzero(batch.events["time"] <= horizon) for batch in waiting]
+        yield _in_time_order([batch.events[:n] for batch, n in zip(waiting, ready, strict=True)])
+        waiting = [
+            next(stream, ended) if batch.until == horizon else batch._replace(events=batch.events[n:])
+            for stream, batch, n in zip(streams, waiting, ready, strict=True)
+        ]
+    yield make_events([0], [0], [np.inf])
+
+
+def _parameters(intensity: Intensity, history: History, proposals: Proposals) -> loop.Parameters:
+    context, request, clocks = intensity.context, history.request, proposals.clocks
+    pieces = max((len(term.coefficients) for term in clocks), default=0)
+    bins = max((term.exposure for term in clocks), key=lambda one: len(one.factor), default=Exposure.flat(context))
     times = bins.start + bins.width * np.arange(len(bins.factor) + 1)
-    weights = np.zeros((len(clocks), len(request.pools)))
+    terms = np.zeros(len(clocks), loop.TERM)
+    edges = np.zeros((len(clocks), pieces + 1))
+    coefficients = np.zeros((len(clocks), pieces, history.state.spell_x.shape[1]))
     frailty = np.zeros((len(clocks), len(context.risk)))
+    running = np.zeros((len(clocks), len(times)))
+    weights = np.zeros((len(clocks), len(request.pools)))
     intervals = np.zeros((2, len(context.risk), 2))
-    for i, (term, hazard) in enumerate(zip(clocks, hazards, strict=True)):
-        frailty[i, : len(term.frailty)] = term.frailty.detach().numpy()
-        if hazard is not None:
-            edges[i, : pieces[i] + 1] = hazard.edges(context.timeline.tick).numpy()
-            coefficients[i, : pieces[i], : hazard.coefficients.shape[1]] = hazard.coefficients.detach().numpy()
-        if term.partners is not None:
-            weights[i] = term.partners.spread(context, request.pools)
+    sizes = size_levels = np.zeros(0)
+    for i, term in enumerate(clocks):
+        own_pieces, width = term.coefficients.shape
+        terms[i] = request.clocks.index(term.clock), term.role, own_pieces, len(term.sizes) > 0, bool(term.picker)
+        edges[i, : len(term.edges)] = term.edges
+        coefficients[i, :own_pieces, :width] = term.coefficients
+        frailty[i, : len(term.frailty)] = term.frailty
+        running[i] = term.exposure.at(times).numpy()
+        weights[i] = term.pool_weights
+        if term.clock.on_nodes:
             intervals[term.role] = context.node_intervals(term.role)
-            if not (weights[i].min() >= 0 and term.partners.weights[term.partners.names.index("uniform")] > 0):
-                raise ValueError(f"The partner rule of {term.name!r} needs positive weights.")
-    running = np.array([exposure.at(times).numpy() for exposure in exposures]).reshape(len(clocks), len(times))
+        if len(term.sizes):
+            sizes, size_levels = term.sizes, term.size_chances.cumsum()
     if not all(np.isfinite(array).all() for array in (coefficients, frailty, running, weights)):
         raise ValueError("A parameter of the process is not finite, so it cannot be simulated.")
-    replaced = intensity.base.replaced_by
-    terms = [(request.clocks.index(t.clock), t.role, n, t is broadcast) for t, n in zip(clocks, pieces, strict=True)]
-    return loop.Plan(
+    replacing = intensity.setting.replacing
+    return loop.Parameters(
         end=float(context.end),
         tick=float(context.timeline.tick),
         directed=bool(context.risk.directed),
         max_events=int(context.max_events),
-        replacing_clock=-1 if replaced is None else request.clocks.index(replaced),
-        terms=np.array(terms, np.int64).reshape(-1, 4),
+        replacing_clock=-1 if replacing is None else request.clocks.index(replacing),
+        stepwise=bool(proposals.others or history.spell_followers),
+        terms=terms,
         edges=edges,
         coefficients=coefficients,
         frailty=frailty,
@@ -77,80 +196,6 @@ def _plan(intensity: Intensity, history: History, exposures: list[Exposure]) -> 
         intervals=intervals,
         pools=history.pools,
         weights=weights,
-        sizes=np.zeros(0) if broadcast is None else broadcast.sizes.numpy(),
-        size_levels=np.zeros(0) if broadcast is None else broadcast.size_chances.cumsum(0).numpy(),
-    )
-
-
-def _invert(term: ClockTerm, spells: Spells, context: Context, exposure: Exposure, goal: torch.Tensor) -> torch.Tensor:
-    """The time at which each spell's integrated hazard reaches `goal`, or inf. Needs no bound on the hazard."""
-    points = max(4, 256 // len(goal))
-    repeated = Spells(*(column.repeat_interleave(points, 0) for column in spells))
-    steps, rows = torch.linspace(0, 1, points, dtype=torch.float64), torch.arange(len(goal))
-    high = (spells.high - spells.low).log()
-    low, fires = high - 50, None
-    while True:  # narrow a bracket on the log of the wait, then interpolate
-        grid = torch.lerp(low[:, None], high[:, None], steps)
-        ends = torch.maximum(repeated.low + grid.exp().ravel(), repeated.low.nextafter(repeated.high))
-        mass = term.masses(repeated._replace(high=ends), context, exposure).view(-1, points)
-        if mass.isnan().any():
-            raise ValueError(f"The cumulative hazard of {term.name!r} is NaN. Check its parameters and its formula.")
-        fires = mass[:, -1] >= goal if fires is None else fires
-        above = (mass < goal[:, None]).sum(1).clamp(1, points - 1)
-        low, high = grid[rows, above - 1], grid[rows, above]
-        if not fires.any() or (high - low).max() < 1e-4:
-            share = (goal - mass[rows, above - 1]) / (mass[rows, above] - mass[rows, above - 1])
-            time = spells.low + torch.lerp(low, high, share.nan_to_num().clamp(0, 1)).exp()
-            return torch.where(fires, time.clamp(spells.low.nextafter(spells.high), spells.high), torch.inf)
-
-
-def _answer(
-    intensity: Intensity, history: History, run: loop.Run, exposures: list[Exposure], rng: np.random.Generator
-) -> None:
-    asked = run.asked[: run.counts[loop.ASKED]]
-    ids, terms = np.divmod(asked[:, 0].astype(np.int64), len(intensity.clocks))
-    for i in np.unique(terms):
-        term, own = intensity.clocks[i], terms == i
-        spells = spells_of(history, term.clock, ids[own], asked[own, 1], asked[own, 2], ids[own])
-        times = _invert(
-            term, spells, intensity.context, exposures[i], torch.from_numpy(rng.standard_exponential(own.sum()))
-        )
-        for time, key in zip(times.tolist(), asked[own, 0].tolist(), strict=True):
-            if time < np.inf:
-                loop.push(run, time, key)
-    run.counts[loop.ASKED] = 0
-
-
-@torch.no_grad()
-def simulate(intensity: Intensity, rng: np.random.Generator) -> Path:
-    """One network over the context's window, with at most the context's `max_events`."""
-    context, n_terms = intensity.context, len(intensity.clocks)
-    history = opening_history(context, intensity.request)
-    exposures = [Exposure.of(term.calendar, context) for term in intensity.clocks]
-    plan, batches, base = _plan(intensity, history, exposures), arrivals(intensity.base, context, rng), np.empty((0, 3))
-    counts, times = np.zeros(8, np.int64), np.full(2, float(context.start))
-    run = loop.Run(
-        counts, times, np.empty((0, 3)), np.empty((0, 2)), np.empty((0, 3)), history.ends, np.zeros(len(plan.pools))
-    )
-    stop = loop.Stop.PAUSED
-    while stop not in (loop.Stop.DONE, loop.Stop.CAPPED):
-        if stop == loop.Stop.PAUSED:
-            counts[loop.ROOM] = np.clip(counts[loop.COMMITTED], 2_000, 20_000)
-            # One more firing may begin when the room is all but used, and a broadcast is many events.
-            events = int(counts[loop.ROOM] + counts[loop.PENDING] + 2 * MAX_SIZE * (intensity.broadcast is not None))
-            history.reserve(events)
-            proposals = n_terms * (history.n_spells - counts[loop.PROPOSED] + 3 * events)
-            used, queued = counts[loop.COMMITTED] + counts[loop.PENDING], counts[loop.QUEUED]
-            run = run._replace(
-                events=grown(run.events, used, used + events),
-                queue=grown(run.queue, queued, queued + proposals),
-                asked=grown(run.asked, 0, 0 if plan.terms[:, loop.PIECES].all() else proposals),
-            )
-        elif stop == loop.Stop.NEEDS_BASE:
-            base, counts[loop.NEXT_BASE] = next(batches), 0
-        else:
-            _answer(intensity, history, run, exposures, rng)
-        stop = loop.proceed(history.rules, plan, history.state, run, base, rng)
-    return Path(
-        run.events[: counts[loop.COMMITTED]].copy(), float(times[loop.NOW]) if stop == loop.Stop.CAPPED else None
+        sizes=sizes,
+        size_levels=size_levels,
     )

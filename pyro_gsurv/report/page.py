@@ -13,7 +13,7 @@ import numpy as np
 from pyro_gsurv.data.describing import describe
 from pyro_gsurv.report import words
 from pyro_gsurv.report.study import Study
-from pyro_gsurv.results.plots import feature_label, mostly_noise, waits
+from pyro_gsurv.results.plots import mostly_noise
 
 EFFECTS = 10
 _SHOWN = ("shares", "top_links", "new_links", "prediction")
@@ -35,6 +35,7 @@ def render(
     )
     environment.filters |= {"whole": "{:,}".format, "percent": words.percent}
     fit, check, line = study.fit, study.check, study.fit.context.timeline
+    intensity = fit.posterior.intensity()
     markup = environment.get_template("template.html").render(
         study=study,
         fit=fit,
@@ -49,7 +50,7 @@ def render(
         unit=fit.network.axis.unit_name,
         has_intervals=fit.posterior.size > 1,
         level=f"{100 * study.level:g}%",
-        terms=words.TERMS | ({} if fit.network.directed else words.UNDIRECTED_TERMS),
+        terms={name: term.label for name, term in zip(intensity.names, intensity.terms, strict=True)},
         half_lives={name: line.describe(life) for name, life in fit.context.half_lives.items()},
         cycles=["time of day"] * line.daily + ["day of the week"] * line.weekly,
         rows={name: table.to_dict("records") for name, table in study.tables.items() if name in _SHOWN},
@@ -63,15 +64,15 @@ def render(
 
 def _effects(study: Study) -> dict[str, Any] | None:
     """The largest ratios in each term's middle piece, among those whose interval, if any, excludes 1."""
-    if "hazard_ratios" not in study.tables:
+    if study.ratios is None or study.ratios.empty:
         return None
     rows = []
-    for _, own in study.tables["hazard_ratios"].groupby("term", sort=False):
-        spans = waits(own["piece"].unique())
-        piece = list(spans)[(len(spans) - 1) // 2]
-        rows += own[own["piece"] == piece].assign(wait=spans[piece]).to_dict("records")
+    for _, own in study.ratios.groupby("term", sort=False):
+        pieces = own["piece"].unique()
+        rows += own[own["piece"] == pieces[(len(pieces) - 1) // 2]].to_dict("records")
     clear = [row for row in rows if not row["ratio_low"] <= 1 <= row["ratio_high"]]
     largest = sorted(clear, key=lambda row: -abs(np.log(row["ratio"])))[:EFFECTS]
-    largest = [row | {"feature": feature_label(row["feature"])} for row in largest]
-    relative = any(row["feature"].startswith("relative_") for row in rows)
+    largest = [row | {"feature": row["label"]} for row in largest]
+    features = study.fit.context.features
+    relative = any(features[row["feature"]].relative_to for row in rows if row["feature"] in features)
     return {"relative": relative, "total": len(rows), "excluding": len(clear), "largest": largest}

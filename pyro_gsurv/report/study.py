@@ -17,7 +17,8 @@ from pyro_gsurv import fitting
 from pyro_gsurv.checks import Check, burstiness, require_level
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.evaluation import Evaluation, evaluate
-from pyro_gsurv.results.fit import Fit
+from pyro_gsurv.result import Fit
+from pyro_gsurv.results.interpretation import RATIO_COLUMNS, hazard_ratios
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,6 +54,7 @@ class Study:
     seed: int
     check: Check | None = None
     prediction: Prediction | None = None
+    ratios: pd.DataFrame | None = None  # the table `hazard_ratios`, with its features and pieces in words
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     plots: dict[str, Callable[[], Figure]] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)
@@ -115,7 +117,9 @@ def _effects(study: Study) -> None:
     study.add("parameters", lambda: fit.summary(level).reset_index(), "This model has no shared parameters.")
     study.add("shares", lambda: fit.shares(level).reset_index())
     study.add("hazards", lambda: fit.hazards(level), "In this model, rates do not depend on earlier events.")
-    study.add("hazard_ratios", lambda: fit.hazard_ratios(level), "This fit has no feature that varies in the log.")
+    with study.attempt("hazard_ratios"):
+        study.ratios = ratios = hazard_ratios(fit.posterior, level)
+        study.add("hazard_ratios", lambda: ratios[RATIO_COLUMNS], "This fit has no feature that varies in the log.")
     study.add("embeddings", fit.embeddings)
     plots: dict[str, Callable[[], Figure]] = {
         "hazards": partial(fit.plot_hazards, level),
@@ -139,7 +143,11 @@ def _checks(study: Study, replicates: int, max_events: int | None) -> None:
 
 def _predict(fit: Fit, seed: int) -> Prediction:
     network = fit.network
-    if fit.context.covariates:
+    if fit.model is None:
+        raise ValueError(
+            "This fit was opened without its program, which a second fit needs. Use gs.evaluate in Python."
+        )
+    if fit.context.covariates or fit.context.design.groups:
         raise ValueError("This fit has covariates, which a second fit would lack. Use gs.evaluate in Python.")
     try:
         train, test = network.split(TRAINING_SHARE)

@@ -21,18 +21,6 @@ METHODS = {
     "svi": "variational inference (SVI), which approximates the range of parameter values that fit the data",
     "nuts": "Markov chain Monte Carlo (NUTS), which samples the parameter values that fit the data",
 }
-TERMS = {
-    "base": "Contact at the pair's own base rate, not prompted by an earlier event",
-    "repeat": "The same contact again, after the pair's last one",
-    "follow-up": "The same contact again, after the pair's last event",
-    "reply": "An answer to the pair's last event, in the other direction",
-    "sender after sending": "A node whose last event was sending goes on to contact someone",
-    "sender after receiving": "A node whose last event was being contacted goes on to contact someone",
-    "receiver after sending": "A node whose last event was sending is contacted by someone",
-    "receiver after receiving": "A node whose last event was being contacted is contacted again",
-    "broadcast": "One message that can reach several nodes at once",
-}
-UNDIRECTED_TERMS = {"sender after sending": "A node, after its last contact, goes on to meet someone"}
 STATISTICS = {
     "burstiness": "How unevenly a pair's events are spaced",
     "node_burstiness": "How unevenly a node's events are spaced",

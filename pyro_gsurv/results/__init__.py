@@ -1,1 +1,1 @@
-"""What can be asked of a model's draws: scores, replicates, likelihoods, forecasts and interpretation."""
+"""A fit, and what can be asked of it."""

@@ -10,12 +10,14 @@ from scipy import sparse, stats
 
 from pyro_gsurv.checks import require_level
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.design import windows
 from pyro_gsurv.process.simulation import Path
 from pyro_gsurv.results.posterior import Posterior
-from pyro_gsurv.results.replicates import paths, window_of
+from pyro_gsurv.results.replicates import paths
 
-DRAWS = 40
-ALL_DYADS = 50_000
+DRAWS = 40  # the rest of the simulations repeat these, to tell their spread from the noise
+MIN_REPEATS = 5
+ALL_DYADS = 50_000  # beyond, a table of every dyad would be mostly zeros
 
 
 def _spread(values: sparse.csr_array, draws: int) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +38,7 @@ def _spread(values: sparse.csr_array, draws: int) -> tuple[np.ndarray, np.ndarra
 
 
 def forecast(
-    fitted: Posterior,
+    posterior: Posterior,
     horizon: Any,
     history: TemporalNetwork,
     level: float,
@@ -46,15 +48,16 @@ def forecast(
     progress: bool,
 ) -> pd.DataFrame:
     require_level(level)
-    length = fitted.context.timeline.axis.duration(horizon)
-    line = fitted.context.timeline
+    windows.require_network(history)
+    line = posterior.context.timeline
+    length = line.axis.duration(horizon)
     if length <= 0 or length / line.unit < line.tick - line.slack or simulations < 10:
         raise ValueError(
             "The horizon must be positive and no shorter than the log's tick, and simulations at least 10."
         )
     end = history.raw_end + (round(length) if history.axis.is_datetime else length)
-    posterior, context = window_of(fitted, history, None, end, max_events)
-    intensities, size = posterior.intensities(context, min(DRAWS, simulations // 5)), len(context.risk)
+    context = windows.capped(windows.simulated(posterior.context, history, None, end), max_events)
+    risk, draws = context.risk, posterior.evenly(min(DRAWS, simulations // MIN_REPEATS))
 
     def count(path: Path) -> tuple[np.ndarray, np.ndarray]:
         if path.capped_at is not None:
@@ -62,29 +65,27 @@ def forecast(
                 f"A simulation passed the cap of {context.max_events:,} events, so no forecast would be right. "
                 "Shorten the horizon or raise max_events=; if it persists, the model runs away."
             )
-        return np.unique(path.events[:, :2].astype(np.int64) @ [size, 1], return_counts=True)
+        return np.unique(risk.key(path.events["source"], path.events["target"]), return_counts=True)
 
-    jobs = [one for one in intensities for _ in range(simulations // len(intensities))]
-    found, counts = zip(*paths(jobs, count, seed, progress), strict=True)
-    listed = context.past[:, :2].astype(np.int64) @ [size, 1]
-    if len(context.ends(0)) * len(context.ends(1)) <= ALL_DYADS:
-        listed = (context.ends(0)[:, None] * size + context.ends(1)).ravel()
+    jobs = np.repeat(draws, simulations // len(draws)).tolist()
+    found, counts = zip(*paths(posterior, context, jobs, count, seed, progress), strict=True)
+    sources, targets = context.candidates
+    if len(sources) * len(targets) <= ALL_DYADS:
+        listed = risk.dyad_key(sources[:, None], targets).ravel()
+    else:
+        listed = risk.key(context.window.past["source"], context.window.past["target"])
     keys = np.unique(np.concatenate([listed, *found]))
-    low, high = context.dyad_interval(*np.divmod(keys, size))
-    keys = keys[
-        (np.maximum(low, context.start) < np.minimum(high, context.end))
-        & (context.risk.directed | (keys // size <= keys % size))
-    ]
+    low, high = context.dyad_interval(*risk.split_key(keys))
+    keys = keys[np.maximum(low, context.start) < np.minimum(high, context.end)]
     rows = np.repeat(np.arange(len(jobs)), list(map(len, found)))
     events = sparse.csr_array(
         (np.concatenate(counts) * 1.0, (rows, np.searchsorted(keys, np.concatenate(found)))), (len(jobs), len(keys))
     )
-    labels, tails, half = context.risk.labels, np.array([[(1 - level) / 2], [(1 + level) / 2]]), 0.5 / len(jobs)
-    table = pd.DataFrame(
-        {"source": labels[keys // size].infer_objects(), "target": labels[keys % size].infer_objects()}
-    )
+    tails, half = np.array([[(1 - level) / 2], [(1 + level) / 2]]), 0.5 / len(jobs)
+    source, target = (risk.labels[nodes].infer_objects() for nodes in risk.split_key(keys))
+    table = pd.DataFrame({"source": source, "target": target})
     for name, values in (("expected", events), ("chance", events.sign())):
-        mean, variance = _spread(values, len(intensities))
+        mean, variance = _spread(values, len(draws))
         if name == "expected":
             centre = np.maximum(mean, half)
             bounds = stats.gamma.ppf(tails, centre**2 / variance, scale=variance / centre)
@@ -92,7 +93,7 @@ def forecast(
             centre = np.clip(mean, half, 1 - half)
             total = np.maximum(centre * (1 - centre) / variance - 1, 0.1)
             bounds = stats.beta.ppf(tails, centre * total, (1 - centre) * total)
-        bounds = bounds if fitted.size > 1 else bounds * np.nan
+        bounds = bounds if posterior.size > 1 else bounds * np.nan
         table[name], table[f"{name}_low"], table[f"{name}_high"] = (
             mean,
             np.minimum(bounds[0], mean),

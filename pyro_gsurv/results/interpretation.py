@@ -2,91 +2,81 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from typing import Any
+
 import numpy as np
 import pandas as pd
-import torch
 
-from pyro_gsurv.design.context import Context
-from pyro_gsurv.models.latent import piece_labels
+from pyro_gsurv.results.intervals import summarise
 from pyro_gsurv.results.likelihood import Observed
 from pyro_gsurv.results.parameters import positions
-from pyro_gsurv.results.posterior import Posterior, summarise
-from pyro_gsurv.terms.clocks import ClockTerm
-from pyro_gsurv.terms.hazards import Piecewise
-from pyro_gsurv.terms.part import as_tensor
+from pyro_gsurv.results.posterior import Posterior
+from pyro_gsurv.terms.term import Term
 
-CAUSE_DRAWS = 50
-
-
-def _edges(term: ClockTerm, context: Context) -> np.ndarray:
-    """Positive edges of the hazard's pieces, or for a smooth hazard of the context's."""
-    cuts, span = term.hazard.cuts if isinstance(term.hazard, Piecewise) else context.cuts, context.end - context.start
-    return np.array([min(cuts[0], span) / 3, *cuts, max(span, 1.5 * cuts[-1])] if cuts else [span / 1e4, span])
+# Each of these draws costs a pass over the events. A mean needs fewer than an interval.
+CAUSE_DRAWS, SHARE_DRAWS = 50, 100
+RATIO_COLUMNS = ["term", "feature", "piece", "elapsed", "ratio", "ratio_low", "ratio_high"]
 
 
-def _log_hazards(posterior: Posterior, i: int, elapsed: np.ndarray, x: torch.Tensor) -> np.ndarray:
-    """Of clock term i, for every draw, row of `x` and elapsed time."""
-    rows = torch.from_numpy(elapsed).repeat(len(x)), x.repeat_interleave(len(elapsed), 0)
-    return np.stack(
-        [one.clocks[i].hazard.log_hazard(*rows).view(len(x), -1).numpy() for one in posterior.intensities()]
-    )
+def _by_term(posterior: Posterior, ask: Callable[[Term, Any], Any]) -> Iterator[tuple[str, list[Any]]]:
+    """Each term's name, and its answer in every draw, if it has one. `ask` is also given the first draw's answer."""
+    intensities = posterior.intensities()
+    for number, name in enumerate(intensities[0].names):
+        answers: list[Any] = []
+        for intensity in intensities:
+            with intensity.weights_in_place():
+                answers.append(ask(intensity.terms[number], answers[0] if answers else None))
+        if answers[0] is not None:
+            yield name, answers
 
 
 def hazard_curves(posterior: Posterior, level: float) -> pd.DataFrame:
-    first, line, tables = posterior.intensity(0), posterior.context.timeline, []
-    for i, (name, term) in enumerate(zip(first.names[1:], first.clocks, strict=True)):
-        edges = _edges(term, posterior.context)
-        elapsed = np.geomspace(edges[0], edges[-1], 100)
-        if isinstance(term.hazard, Piecewise):  # both ends of every piece
-            elapsed = np.column_stack([edges[:-1] * (1 + 1e-9), edges[1:]]).ravel()
-        x = torch.eye(1 + len(term.clock.features), dtype=torch.float64)[:1]
-        hazard = np.exp(_log_hazards(posterior, i, elapsed, x)[:, 0]) * line.per_unit
-        tables.append(
-            pd.DataFrame({"term": name, "elapsed": elapsed / line.per_unit} | summarise(hazard, "hazard", level))
-        )
-    columns = ["term", "elapsed", "hazard", "hazard_low", "hazard_high"]
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+    per_unit, tables = posterior.context.timeline.per_unit, []
+    for name, curves in _by_term(posterior, lambda term, first: term.curve(first)):
+        hazard = np.exp([curve.log_hazard for curve in curves]) * per_unit
+        columns = {"term": name, "elapsed": curves[0].elapsed / per_unit} | summarise(hazard, "hazard", level)
+        tables.append(pd.DataFrame(columns))
+    empty = pd.DataFrame(columns=["term", "elapsed", "hazard", "hazard_low", "hazard_high"])
+    return pd.concat(tables or [empty], ignore_index=True)
 
 
 def hazard_ratios(posterior: Posterior, level: float) -> pd.DataFrame:
-    first, context, tables = posterior.intensity(0), posterior.context, []
-
-    def add(term: str, features: tuple[str, ...], pieces: list[str], elapsed: np.ndarray, logs: np.ndarray) -> None:
-        index = pd.MultiIndex.from_product([[term], features, pieces], names=["term", "feature", "piece"])
-        columns = summarise(np.exp(logs.reshape(len(logs), -1)), "ratio", level)
-        columns["ratio"] = np.exp(np.median(logs, 0)).ravel()  # so that its inverse is the ratio of a decrease
-        tables.append(pd.DataFrame({"elapsed": np.tile(elapsed, len(features))} | columns, index).reset_index())
-
-    if first.base.covariates:
-        ratios = []
-        for base in (one.base for one in posterior.intensities()):
-            typical = torch.stack(base.ends(context)).mean(1).sum(0, keepdim=True)
-            ratios.append(base.activation(typical + as_tensor(base.effects)) / base.activation(typical))
-        add(first.names[0], first.base.covariates, ["any"], np.array([np.nan]), np.log(torch.stack(ratios).numpy()))
-    for i, (name, term) in enumerate(zip(first.names[1:], first.clocks, strict=True)):
-        if term.clock.features:
-            edges, x = _edges(term, context), torch.eye(1 + len(term.clock.features), dtype=torch.float64)
-            x[:, 0], middles = 1.0, np.sqrt(edges[:-1] * edges[1:])
-            logs = _log_hazards(posterior, i, middles, x)
-            pieces = piece_labels(context.replace(cuts=tuple(edges[1:-1])))
-            add(name, term.clock.features, pieces, middles / context.timeline.per_unit, logs[:, 1:] - logs[:, :1])
-    columns = ["term", "feature", "piece", "elapsed", "ratio", "ratio_low", "ratio_high"]
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+    """The `RATIO_COLUMNS`, and for plots and reports the feature's ``label`` and the piece's ``wait`` in words."""
+    design, line, tables = posterior.context.design, posterior.context.timeline, []
+    for name, draws in _by_term(posterior, lambda term, first: term.ratios(first)):
+        statistics, edges, _ = draws[0]
+        pieces = {"piece": ["any"], "elapsed": [np.nan], "wait": ["any"]}
+        if len(edges):
+            pieces = {
+                "piece": line.piece_names(edges[1:-1]),
+                "elapsed": np.sqrt(edges[:-1] * edges[1:]) / line.per_unit,
+                "wait": line.piece_spans(edges[1:-1]),
+            }
+        features = {
+            "term": name,
+            "feature": [design.name_of(statistic) for statistic in statistics],
+            "label": [design.statistic(statistic).label_among(design.half_lives) for statistic in statistics],
+        }
+        logs = np.stack([ratios.logs.ravel() for ratios in draws])
+        columns = summarise(np.exp(logs), "ratio", level)
+        columns["ratio"] = np.exp(np.median(logs, 0))  # so that its inverse is the ratio of a decrease
+        tables.append(pd.DataFrame(features).merge(pd.DataFrame(pieces), how="cross").assign(**columns))
+    return pd.concat(tables or [pd.DataFrame(columns=[*RATIO_COLUMNS, "label", "wait"])], ignore_index=True)
 
 
 def shares(window: Observed, level: float, progress: bool) -> pd.DataFrame:
     if not len(window.table.events):
         raise ValueError("This fit has no training events to share out. Use explain() on a network instead.")
-    draws = window.each(lambda one: one.causes(window.table.whole).mean(0), "Shares", progress, 2 * CAUSE_DRAWS)
-    return pd.DataFrame(summarise(draws, "share", level), pd.Index(window.posterior.intensity(0).names, name="term"))
+    draws = window.each(lambda one: one.causes(window.table.whole).mean(0), "Shares", progress)
+    return pd.DataFrame(summarise(draws, "share", level), pd.Index(window.intensities[0].names, name="term"))
 
 
 def explain(window: Observed, mean_gap: float) -> pd.DataFrame:
-    context, view, line = window.context, window.table.whole, window.context.timeline
-    intensities = window.posterior.intensities(context, CAUSE_DRAWS)
+    context, view, intensities = window.context, window.table.whole, window.intensities
+    line, names = context.timeline, intensities[0].names
     causes = sum(one.causes(view) for one in intensities) / len(intensities)
     rate = sum(one.rate(view).numpy() for one in intensities) / len(intensities)
-    names = intensities[0].names
     return pd.DataFrame(
         {
             "source": context.risk.labels[view.source].infer_objects(),

@@ -10,50 +10,60 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.design import windows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.process.intensity import Intensity
 from pyro_gsurv.process.table import Table
 from pyro_gsurv.resources import parallel
 from pyro_gsurv.results.posterior import Posterior
 
-COMPARED_BLOCKS = 30
-COMPARED_DRAWS = 50
+COMPARED_BLOCKS = 30  # enough for a standard error, and long enough to be nearly independent
+COMPARED_DRAWS = 50  # each costs a sum over all dyads
+DRAWS_PER_JOB = 10
 
 
 class Observed(NamedTuple):
     """A window of a log, ready for each draw."""
 
-    posterior: Posterior
     context: Context
     table: Table
+    intensities: list[Intensity]
+    in_process: bool
 
     @classmethod
-    def of(cls, fitted: Posterior, network: TemporalNetwork, history: TemporalNetwork) -> Observed:
-        posterior, context, events = fitted.window(network, history)
-        return cls(posterior, context, posterior.intensity(0, context).table(events))
+    def of(
+        cls, posterior: Posterior, network: TemporalNetwork, history: TemporalNetwork | None, draws: int | None = None
+    ) -> Observed:
+        """For all the draws, or so many."""
+        context, events = windows.observed(posterior.context, network, history)
+        intensities = posterior.intensities(context, posterior.evenly(draws))
+        return cls(context, intensities[0].table(events), intensities, posterior.needs_process)
 
-    def each(
-        self, function: Callable[[Intensity], Any], label: str, progress: bool, at_most: int | None = None
-    ) -> np.ndarray:
+    def each(self, function: Callable[[Intensity], Any], label: str, progress: bool) -> np.ndarray:
         """`function` of each draw, stacked. The first goes alone, so that the others find the table's views made."""
-        first, *others = self.posterior.intensities(self.context, at_most)
-        return np.stack([function(first), *parallel(function, others, label, progress, group=10)])
+        first, *others = self.intensities
+        return np.stack(
+            [
+                function(first),
+                *parallel(function, others, label, progress, group=DRAWS_PER_JOB, in_process=self.in_process),
+            ]
+        )
 
     def firing_times(self) -> np.ndarray:
         """One time for each factor of the density: per event, but off a grid per message if there are broadcasts."""
         view = self.table.whole
-        rows = self.posterior.intensity(0).firing_rows(view)
+        rows = self.intensities[0].firing_rows(view)
         return view.time if self.context.timeline.tick else view.time[np.diff(rows, prepend=-1) > 0]
 
     def block_ends(self, blocks: int) -> np.ndarray:
         """The ends of at most this many stretches of the window, with about equal numbers of timestamps."""
-        times = np.unique(self.table.events[:, 2])
+        times = np.unique(self.table.events["time"])
         picks = np.unique(np.ceil(np.arange(1, blocks) * len(times) / blocks).astype(np.int64)) - 1
         return np.append(times[picks[(picks >= 0) & (picks < len(times) - 1)]], self.context.end)
 
-    def log_blocks(self, ends: np.ndarray, length: float, progress: bool, at_most: int | None = None) -> np.ndarray:
+    def log_blocks(self, ends: np.ndarray, length: float, progress: bool) -> np.ndarray:
         """Each draw's log-likelihood in each stretch, as a density per this `length` of model time."""
-        logs = self.each(lambda one: one.log_blocks(self.table, ends), "Log-likelihood", progress, at_most)
+        logs = self.each(lambda one: one.log_blocks(self.table, ends), "Log-likelihood", progress)
         return logs + np.bincount(np.searchsorted(ends, self.firing_times()), minlength=len(ends)) * np.log(length)
 
     def log_likelihood(self, progress: bool) -> np.ndarray:
@@ -61,18 +71,18 @@ class Observed(NamedTuple):
         return logs + len(self.firing_times()) * np.log(self.context.timeline.per_unit)
 
 
-def compare(windows: Mapping[str, Observed], progress: bool) -> pd.DataFrame:
-    grids = {name: w.context.timeline.tick * w.context.timeline.unit for name, w in windows.items()}
+def compare(observed: Mapping[str, Observed], progress: bool) -> pd.DataFrame:
+    grids = {name: w.context.timeline.tick * w.context.timeline.unit for name, w in observed.items()}
     if not np.allclose(list(grids.values()), next(iter(grids.values())), rtol=1e-6, atol=0):
         raise ValueError(
             f"These fits take time to lie on different grids, {grids}. Load their logs with the same tick=."
         )
     blocks = {}
-    for name, window in windows.items():
-        times = np.unique(np.r_[window.context.start, window.table.events[:, 2], window.context.end])
+    for name, window in observed.items():
+        times = np.unique(np.r_[window.context.start, window.table.events["time"], window.context.end])
         length = window.context.timeline.tick or np.diff(times)[len(times) > 3 :].min()
         ends = window.block_ends(int(np.clip(len(times) // 10, 2, COMPARED_BLOCKS)))
-        logs = window.log_blocks(ends, length, progress, COMPARED_DRAWS)
+        logs = window.log_blocks(ends, length, progress)
         blocks[name] = logsumexp(logs, 0) - np.log(len(logs))
     logs = pd.DataFrame(blocks)
     behind, root = logs.sub(logs[logs.sum().idxmax()], axis=0), np.sqrt(len(logs))
@@ -82,5 +92,5 @@ def compare(windows: Mapping[str, Observed], progress: bool) -> pd.DataFrame:
         "difference": behind.sum(),
         "difference_se": root * behind.std(),
     }
-    table["per_event"] = logs.sum() / max(len(next(iter(windows.values())).table.events), 1)
+    table["per_event"] = logs.sum() / max(len(next(iter(observed.values())).table.events), 1)
     return pd.DataFrame(table).sort_values("log_likelihood", ascending=False).rename_axis("fit")

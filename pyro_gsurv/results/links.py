@@ -10,68 +10,110 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.design import windows
+from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.resources import progress_bar
 from pyro_gsurv.results.posterior import Posterior
-from pyro_gsurv.results.scoring import Scorer, score
+from pyro_gsurv.results.scoring import Scorer
 
-SCREENED_DYADS = 20_000_000
-SCREENING_DRAWS = 8
-RANKING_DRAWS = 20
+SCREENED_DYADS = 20_000_000  # about a minute's search
+# A few draws narrow the field to many times the number asked for; all the draws then rank those.
+SCREENING_DRAWS, SCREENED_PER_LINK, MIN_SCREENED = 8, 20, 1000
+RANKING_DRAWS = 20  # more hardly change the order of a source's destinations
 
 
-def destination_scores(fitted: Posterior, sources: Any, times: Any, history: TemporalNetwork) -> Iterator[np.ndarray]:
-    scorer, raw = Scorer(fitted, history, (sources, [])), fitted.context.timeline.axis.encode(times)
+def destination_scores(
+    posterior: Posterior, sources: Any, times: Any, history: TemporalNetwork
+) -> Iterator[np.ndarray]:
+    windows.require_network(history)
+    raw = posterior.context.timeline.axis.encode(times)
     if (np.diff(raw) < 0).any():
         raise ValueError("The times must be sorted.")
-    context = scorer.context
-    for block in scorer.rows(context.risk.locate(sources), raw, context.indices(history.risk), RANKING_DRAWS):
-        yield block * context.timeline.per_unit
+    is_target = history.risk.side == 1
+    asked = np.concatenate([np.asarray(sources, object), np.asarray(history.nodes[~is_target], object)])
+    end = raw[-1] if len(raw) else history.raw_end
+    scorer = Scorer(posterior, history, end, pd.Index(asked).infer_objects(), history.nodes[is_target], RANKING_DRAWS)
+    risk = scorer.context.risk
+    for block in scorer.rows(risk.locate(sources), raw, risk.positions(history.risk), RANKING_DRAWS):
+        yield block * scorer.context.timeline.per_unit
+
+
+def _just_after(history: TemporalNetwork, line: Timeline) -> np.ndarray:
+    """The first raw time at which a query sees the whole history."""
+    if line.tick:
+        return line.decode(np.array([line.close(history.raw_end) + line.tick]))
+    return np.array([history.raw_end + 1 if line.axis.is_datetime else np.nextafter(history.raw_end, np.inf)])
 
 
 def top_links(
-    fitted: Posterior, node: Any, n: int, history: TemporalNetwork, time: Any, new: bool, level: float, progress: bool
+    posterior: Posterior,
+    node: Any,
+    n: int,
+    history: TemporalNetwork,
+    time: Any,
+    new: bool,
+    level: float,
+    progress: bool,
 ) -> pd.DataFrame:
     if not isinstance(n, int | np.integer) or n < 1:
         raise ValueError(f"n must be a whole number, 1 or more, not {n!r}. To choose a node, pass node=.")
-    scorer = Scorer(fitted, history)
-    context, line, size = scorer.context, scorer.context.timeline, len(scorer.context.risk)
-    if time is not None:
-        raw = line.axis.encode([time])
-    elif line.tick:
-        raw = line.decode(np.array([context.over(history.raw_start, history.raw_end, scorer.log[:0]).end + line.tick]))
-    else:
-        raw = np.array([history.raw_end + 1 if line.axis.is_datetime else np.nextafter(history.raw_end, np.inf)])
-    sources, targets = context.ends(0), context.ends(1)
-    past = scorer.log[: scorer.encode(raw)[1][0], :2].astype(np.int64)
-    if node is not None:
-        sources = context.risk.locate([node])
-        if sources[0] < 0:
-            raise ValueError(f"{node!r} is not a node{' on the source side' * context.risk.bipartite} of the history.")
+    windows.require_network(history)
+    line = posterior.context.timeline
+    line.axis.matches(history.axis)
+    raw = _just_after(history, line) if time is None else line.axis.encode([time])
+    asked = [] if node is None else [node]
+    if asked and all(risk.locate(asked)[0] < 0 for risk in (history.risk, posterior.context.risk)):
+        raise ValueError(f"{node!r} is not a node{' on the source side' * history.bipartite} of the history.")
+    scorer = Scorer(posterior, history, raw[0], asked)
+    risk = scorer.context.risk
+    sources, targets = scorer.context.candidates
+    past = scorer.log[: scorer.encode(raw)[1][0]]
+    if asked:
+        sources = risk.locate(asked)
     elif len(sources) * len(targets) > SCREENED_DYADS:
-        recent = pd.unique(past[::-1, 0])
-        sources = recent[: max(1, SCREENED_DYADS // len(targets))]
+        sources = pd.unique(past["source"][::-1].copy())[: max(1, SCREENED_DYADS // len(targets))]
         warnings.warn(
             f"The network is large, so only the {len(sources):,} sources that acted last were searched. "
             "Pass node= to search another.",
             stacklevel=3,
         )
-    known = np.unique(past @ [size, 1] if context.risk.directed else np.r_[past @ [size, 1], past @ [1, size]])
-    # A few draws narrow the field to many times the number asked for; all the draws then rank those.
-    keep, done, keys, values = max(20 * n, 1000), 0, np.empty(0, np.int64), np.empty(0)
+    known = np.unique(risk.key(past["source"], past["target"]))
+    keys = _screen(scorer, sources, targets, raw, known if new else known[:0], n, progress)
+    u, v = risk.split_key(keys if asked else np.unique(risk.dyad_key(*risk.split_key(keys))))
+    best = scorer.table(u, v, raw.repeat(len(u)), "intensity", None, False)["intensity"].nlargest(n).index
+    u, v, raw = u[best], v[best], raw.repeat(len(best))
+    queries = pd.DataFrame(
+        {
+            "source": risk.labels[u].infer_objects(),
+            "target": risk.labels[v].infer_objects(),
+            "time": line.axis.decode(raw),
+        }
+    )
+    table = pd.concat([queries, scorer.table(u, v, raw, "both", level, False)], axis=1)
+    return table.assign(new=~np.isin(risk.dyad_key(u, v), known))
+
+
+def _screen(
+    scorer: Scorer,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    raw: np.ndarray,
+    excluded: np.ndarray,
+    n: int,
+    progress: bool,
+) -> np.ndarray:
+    """The keys of the dyads that may be among the best `n`."""
+    risk, keep = scorer.context.risk, max(SCREENED_PER_LINK * n, MIN_SCREENED)
+    keys, values, done = np.empty(0, np.int64), np.empty(0), 0
     with progress_bar("Searching", progress, len(sources)) as bar:
         for block in scorer.rows(sources, raw.repeat(len(sources)), targets, SCREENING_DRAWS):
-            own = (sources[done : done + len(block), None] * size + targets).ravel()
-            good = (block.ravel() > 0) & ~(np.isin(own, known) & new)
-            keys, values = np.r_[keys, own[good]], np.r_[values, block.ravel()[good]]
+            dyads = sources[done : done + len(block), None], targets
+            good = block > 0
+            if len(excluded):
+                good &= ~np.isin(risk.dyad_key(*dyads), excluded)
+            keys, values = np.r_[keys, risk.key(*dyads)[good]], np.r_[values, block[good]]
             best = np.argpartition(-values, keep)[:keep] if len(keys) > keep else slice(None)
-            keys, values, done = keys[best], values[best], done + len(block)
+            keys, values = keys[best], values[best]
+            done += len(block)
             bar.update(len(block))
-    u, v = np.divmod(keys, size)
-    if node is None and not context.risk.directed:
-        u, v = np.divmod(np.unique(np.minimum(u, v) * size + np.maximum(u, v)), size)
-    labels = context.risk.labels
-    queries = pd.DataFrame({"source": labels[u].infer_objects(), "target": labels[v].infer_objects()})
-    queries["time"] = line.axis.decode(raw.repeat(len(u)))
-    best = score(fitted, queries, history, "intensity", None, False)["intensity"].nlargest(n).index
-    table = score(fitted, queries.loc[best], history, "both", level, False)
-    return table.assign(new=~np.isin(u * size + v, known)[best]).reset_index(drop=True)
+    return keys

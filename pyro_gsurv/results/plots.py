@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,43 +16,6 @@ if TYPE_CHECKING:
 
 _DAYS = {"1 ms": 1e-3 / 86_400, "1 s": 1 / 86_400, "1 min": 1 / 1440, "1 h": 1 / 24, "1 d": 1, "30 d": 30, "1 y": 365}
 _MORE_DAYS = {"10 s": 10 / 86_400, "10 min": 10 / 1440, "6 h": 1 / 4, "7 d": 7}
-_DECAYED = {
-    "volume": "pair's events",
-    "reverse_volume": "reverse events",
-    "source_out": "sent by source",
-    "source_in": "received by source",
-    "source_degree": "source's activity",
-    "target_out": "sent by target",
-    "target_in": "received by target",
-    "target_degree": "target's activity",
-    "common_neighbours": "common neighbours",
-    "pace": "pace of pair's last two events",
-}
-_UNDECAYED = {
-    "contacts": "source's distinct contacts",
-    "message_size": "size of the last message",
-    "last_size": "size of source's last message",
-    "self_loop": "self-loop",
-    "sent": "source has just sent",
-    "silent": "source has no event yet",
-}
-
-
-def feature_label(name: str) -> str:
-    """A feature in words, with its half-life in brackets. A covariate keeps its name."""
-    kind, _, life = name.removeprefix("relative_").rpartition("_")
-    life += ", relative" * name.startswith("relative_")
-    return f"{_DECAYED[kind]} ({life})" if kind in _DECAYED else _UNDECAYED.get(name, name)
-
-
-def waits(pieces: Iterable[str]) -> dict[str, str]:
-    """The span of elapsed time that each of a term's pieces covers. A piece's own label gives only its end."""
-    spans, low = {}, ""
-    for piece in pieces:
-        high = piece.partition(": to ")[2]
-        spans[piece] = f"{low} to {high}" if low and high else f"up to {high}" if high else f"over {low}"
-        spans[piece], low = spans[piece] if low or high else "any", high
-    return spans
 
 
 def hazards(curves: pd.DataFrame, unit: str, level: float) -> Figure:
@@ -120,7 +82,8 @@ def ratios(table: pd.DataFrame, level: float) -> Figure:
     figure.axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
     key = {}
     for place, (panel, (term, own)) in enumerate(zip(panels, terms.items(), strict=True)):
-        features, spans = own["feature"].unique().tolist(), list(waits(own["piece"].unique()).items())
+        features = own.drop_duplicates("feature")["label"].tolist()
+        spans = own.drop_duplicates("piece")[["piece", "wait"]].to_numpy().tolist()
         last = len(spans) - 1
         shown = [spans[i] for i in sorted({round(0.15 * last), last // 2, round(0.85 * last)})]
         for y in range(0, len(features), 2):
@@ -131,7 +94,7 @@ def ratios(table: pd.DataFrame, level: float) -> Figure:
             panel.hlines(at, rows["ratio_low"], rows["ratio_high"], color=colour, lw=1.1)
             (key[style.literal(span)],) = panel.plot(rows["ratio"], at, marker, color=colour, ms=3.5)
         panel.axvline(1, color=style.MUTED, lw=0.8, zorder=1)
-        panel.set_yticks(range(len(features)), [style.literal(feature_label(feature)) for feature in features])
+        panel.set_yticks(range(len(features)), [style.literal(feature) for feature in features])
         panel.set(xscale="log", ylim=(heights[place // 2] - 0.5, -0.5))
         panel.set_title(style.literal(term), loc="left", fontsize="medium")
         panel.tick_params(axis="y", length=0)

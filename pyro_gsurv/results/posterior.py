@@ -1,118 +1,146 @@
-"""Draws of a program's parameters, carried over to other nodes and windows."""
+"""A program's draws and the terms that they give, for any window and nodes. It never changes."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pyro
 import torch
 
-from pyro_gsurv.checks import require_level
-from pyro_gsurv.data import RiskSet, TemporalNetwork
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.inference.program import Program, Run, centre, replay, seeded
+from pyro_gsurv.inference.program import Program, Replay, Site
 from pyro_gsurv.models.data import Data
-from pyro_gsurv.process.intensity import Intensity
-
-
-def same_nodes(a: RiskSet, b: RiskSet) -> bool:
-    """Whether two risk sets are equal, in the same order."""
-    return a is b or all(np.array_equal(getattr(a, f.name), getattr(b, f.name)) for f in dataclasses.fields(a))
+from pyro_gsurv.process.intensity import Formula, Intensity
+from pyro_gsurv.results.descriptions import code_in, describe, same
+from pyro_gsurv.results.population import Population, find_population
+from pyro_gsurv.results.sites import Draws, LabelledSite
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """`draws` maps each latent site to an array whose first dimension has length `size`."""
+    """`of` makes one from a program and its draws.
 
-    program: Program
+    Attributes
+    ----------
+    program
+        None in a fit that was opened without its code. Its `formulas` and `population` then serve every window.
+    context
+        Of the training window.
+    derived
+        The draws of each `pyro.deterministic`.
+    formulas
+        Each draw's terms on the fitted nodes.
+    """
+
+    program: Program | None
     context: Context
-    draws: Mapping[str, np.ndarray]
-    size: int
-    seed: int = 0
+    sites: tuple[LabelledSite, ...]
+    draws: Draws
+    derived: Mapping[str, np.ndarray]
+    formulas: tuple[Formula, ...]
+    population: Population | None
 
-    @cached_property
-    def cache(self) -> dict[str, Any]:
-        return {}
+    @classmethod
+    def of(cls, program: Program, data: Data, values: Mapping[str, np.ndarray], size: int, seed: int = 0) -> Posterior:
+        """Evaluate a program at these draws, in the training window."""
+        context = Context.of(data.context.design, data.context.window)
+        draws = Draws(values, size, len(context.risk), seed)
+        first = draws.replay(program, data, 0, strict=True)
+        last = draws.replay(program, data, size - 1, strict=True) if size > 1 else first
+        # One pass gives the population and the formulas too, if the made-up nodes leave the fitted ones' alone.
+        found = None if any(code_in(describe(first.formula.terms))) else find_population(program, context, draws, first)
+        if found and not (_agree(found[0][0], first.formula) and _agree(found[0][-1], last.formula)):
+            found = None
+        formulas, population = found or ([], None)
+        derived: dict[str, list[np.ndarray]] = {site["name"]: [] for site in first.derived}
+        for draw in range(size) if derived or not found else ():
+            run = draws.replay(program, data, draw, strict=True)
+            formulas += [] if found else [run.formula]
+            for site in run.derived:
+                derived[site["name"]].append(site["value"].detach().numpy())
+        sites = [
+            LabelledSite.of(site, context, is_embedding=_only_makes_positions(site, program, first))
+            for site in first.latent
+        ]
+        sites += [LabelledSite.of(site, context, is_derived=True) for site in first.derived]
+        stacked = {name: np.stack(value) for name, value in derived.items()}
+        return cls(program, context, tuple(sites), draws, stacked, tuple(formulas), population)
 
-    def run(self, draw: int, context: Context | None = None) -> Run:
-        """Replay one draw. New nodes come from their prior: at its centre if there is only one draw."""
-        values = {name: torch.from_numpy(value[draw, ...]) for name, value in self.draws.items()}
-        fill = centre if self.size == 1 else lambda prior: prior.sample()
-        with torch.no_grad(), pyro.validation_enabled(False):
-            return replay(self.program, Data(context or self.context), values, fill)
+    @property
+    def size(self) -> int:
+        return self.draws.size
 
-    def intensity(self, draw: int, context: Context | None = None) -> Intensity:
-        """One draw's terms, perhaps in another window on the same nodes."""
-        if draw not in self.cache.setdefault("intensities", {}):
-            self.cache["intensities"][draw] = self.run(draw).intensity
-        own = self.cache["intensities"][draw]
-        return own if context is None else Intensity(own.terms, context)
+    @property
+    def needs_process(self) -> bool:
+        """Whether the terms refer to modules of this process, so that they cannot go to another."""
+        return bool(self.formulas[0].weights)
 
-    def intensities(self, context: Context | None = None, at_most: int | None = None) -> list[Intensity]:
-        """Every draw's terms, or those of evenly spaced draws."""
-        picks = np.unique(np.linspace(0, self.size - 1, min(at_most or self.size, self.size)).round().astype(int))
-        return [self.intensity(draw, context) for draw in picks.tolist()]
+    def evenly(self, at_most: int | None = None) -> list[int]:
+        """All the draws, or so many evenly spaced ones."""
+        return np.unique(
+            np.linspace(0, self.size - 1, min(at_most or self.size, self.size)).round().astype(int)
+        ).tolist()
 
-    def on(self, risk: RiskSet, visitors: tuple[int, ...] = ()) -> Posterior:
-        """The same draws on a risk set that begins with these nodes."""
-        for known in (self, self.cache.get("wider")):
-            if known is not None and same_nodes(known.context.risk, risk) and known.context.visitors == visitors:
-                return known
-        context, draws = self.context.replace(risk=risk, visitors=visitors), self.draws
-        runs = []
-        if len(risk) > len(self.context.risk):
-            with seeded(self.seed + 1):
-                runs = [self.run(draw, context) for draw in range(self.size)]
-            draws = {
-                s["name"]: np.stack([run.latent[i]["value"].numpy() for run in runs])
-                for i, s in enumerate(runs[0].latent)
-            }
-        wider = self.cache["wider"] = Posterior(self.program, context, draws, self.size, self.seed + 1)
-        wider.cache["intensities"] = {draw: run.intensity for draw, run in enumerate(runs)}
-        return wider
+    def intensities(self, context: Context | None = None, picks: Sequence[int] | None = None) -> list[Intensity]:
+        """The intensities of these draws, by default all, in a context whose nodes begin with the fitted ones."""
+        context = self.context if context is None else context
+        picks = self.evenly() if picks is None else picks
+        formulas = self._formulas(context, sorted({0, self.size - 1, *picks}))
+        return [Intensity(formulas[draw], context) for draw in picks]
 
-    def including(self, *networks: TemporalNetwork) -> Posterior:
-        """The same draws, on these networks' nodes too."""
-        risk = self.context.risk
-        for network in networks:
-            if not isinstance(network, TemporalNetwork):
-                raise TypeError(
-                    f"Expected a TemporalNetwork, not {type(network).__name__}. See TemporalNetwork.from_frame."
-                )
-            self.context.timeline.axis.matches(network.axis)
-            risk = risk.extend(network.risk)
-        return self.on(risk)
+    def intensity(self, draw: int = 0) -> Intensity:
+        return Intensity(self.formulas[draw], self.context)
 
-    def window(self, network: TemporalNetwork, history: TemporalNetwork) -> tuple[Posterior, Context, torch.Tensor]:
-        """The draws, the context and the events for `network`'s window, after what `history` has before it."""
-        posterior = self.including(history, network)
-        latest = network.time[network.n_past - 1] if network.n_past else -np.inf
-        if latest > history.raw_end:
+    def _formulas(self, context: Context, picks: list[int]) -> dict[int, Formula]:
+        """The program's terms in this context. It is replayed for every draw, unless the first and the last show that
+        it gives what is known already."""
+        known: list[Formula] | None = [self.formulas[draw] for draw in picks]
+        if known and len(context.risk) > self.draws.n_nodes:
+            known = self.population.extend(known, picks, self.draws, context) if self.population else None
+        if self.program is not None and context is not self.context:
+            data = Data(context)
+            ends = {draw: self.draws.replay(self.program, data, draw).formula for draw in (picks[0], picks[-1])}
+            if not (known and _agree(known[0], ends[picks[0]]) and _agree(known[-1], ends[picks[-1]])):
+                known = [ends.get(draw) or self.draws.replay(self.program, data, draw).formula for draw in picks]
+        if known is None:
+            unseen = context.risk.labels[self.draws.n_nodes :].tolist()
             raise ValueError(
-                "The history ends before events that this network carries as its past. "
-                "Pass the whole log as history=, or leave it out."
+                f"This fit has not seen the node {unseen[0]!r}, and only its program can say what to expect of it. "
+                "Pass the same model as model=."
             )
-        seen = np.searchsorted(history.time, network.raw_start, "right" if latest == network.raw_start else "left")
-        past = None if history is network else posterior.context.encode(history)[:seen]
-        context, events = posterior.context.observing(network, past)
-        return posterior, context, torch.from_numpy(events)
+        return dict(zip(picks, known, strict=True))
+
+    def is_given_by(self, program: Program, context: Context) -> bool:
+        """Whether a program gives these terms at these draws, in this context of the fitted nodes."""
+        try:
+            runs = {draw: self.draws.replay(program, Data(context), draw, strict=True) for draw in {0, self.size - 1}}
+        except Exception:  # whatever a program raises here, it gives no terms
+            return False
+        return all(_agree(run.formula, self.formulas[draw]) for draw, run in runs.items())
 
 
-def summarise(draws: np.ndarray, name: str, level: float | None) -> dict[str, np.ndarray]:
-    """The mean over the first dimension, and a central interval. One draw has no interval, so its ends are NaN."""
-    out = {name: draws.mean(0)}
-    if level is not None:
-        require_level(level)
-        ordered = np.moveaxis(draws, 0, -1).copy()
-        ordered.sort()
-        for end, share in (("low", (1 - level) / 2), ("high", (1 + level) / 2)):
-            # At these positions an interval covers a further independent draw with just the stated probability.
-            below, rest = divmod(min(max(share * (len(draws) + 1) - 1, 0), len(draws) - 1), 1)
-            value = (1 - rest) * ordered[..., int(below)] + rest * ordered[..., min(int(below) + 1, len(draws) - 1)]
-            out[f"{name}_{end}"] = value if len(draws) > 1 else value * np.nan
-    return out
+def _agree(one: Formula, other: Formula) -> bool:
+    return same(describe(one.terms), describe(other.terms))
+
+
+@torch.no_grad()
+def _only_makes_positions(site: Site, program: Program, run: Replay) -> bool:
+    """Whether a site has the shape of the embeddings, and changing it changes them and nothing else."""
+    embedding = Intensity(run.formula, run.data.context).embedding()
+    if embedding is None or site["value"].shape != embedding.position.shape:
+        return False
+    values = {one["name"]: one["value"] for one in run.latent}
+    values[site["name"]] = site["value"] * 0.9 + 0.05  # still within a positive or a unit support
+    moved = Replay(program, run.data, lambda one: values[one["name"]])
+    changed = [
+        before
+        for before, after in zip(_tensors(run.formula), _tensors(moved.formula), strict=True)
+        if not torch.equal(before, after)
+    ]
+    return len(changed) == 1 and changed[0] is embedding.position
+
+
+def _tensors(formula: Formula) -> list[torch.Tensor]:
+    parts = (part for term in formula.terms for part in term.parts())
+    return [value for part in parts for value in vars(part).values() if isinstance(value, torch.Tensor)]

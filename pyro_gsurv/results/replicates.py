@@ -2,68 +2,49 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.process.intensity import Intensity
-from pyro_gsurv.process.simulation import Path, opening_history, simulate
+from pyro_gsurv.history.history import History
+from pyro_gsurv.process.intensity import Formula, Intensity
+from pyro_gsurv.process.simulation import Path, simulate
 from pyro_gsurv.resources import parallel
 from pyro_gsurv.results.posterior import Posterior
 
 T = TypeVar("T")
 
-
-def window_of(
-    fitted: Posterior, history: TemporalNetwork | None, start: Any, end: Any, max_events: int | None
-) -> tuple[Posterior, Context]:
-    """The draws and the context for a simulation. `start` and `end` are raw times or None."""
-    posterior = fitted if history is None else fitted.including(history)
-    context, line = posterior.context, posterior.context.timeline
-    if history is not None:
-        if end is None:
-            raise ValueError("To continue a history, say until when with end=.")
-        log = context.encode(history)
-        past = log if start is None else log[: np.searchsorted(history.time, start)]
-        context = context.over(history.raw_end if start is None else start, end, past)
-        if start is None:  # the history's last instant was observed, even if nothing happened in it
-            context = context.replace(
-                start=max(
-                    context.start, min(context.over(history.raw_start, history.raw_end, log[:0]).end, context.end)
-                )
-            )
-    elif start is not None:
-        context = context.over(start, line.decode(context.end).item() if end is None else end, context.past[:0])
-    elif end is not None:
-        context = context.replace(end=max(context.start, context.over(end, end, context.past[:0]).end))
-    if context.end <= context.start:
-        raise ValueError(
-            "There is no time to simulate in. Give an end= after the start, or after the end of the history."
-        )
-    if max_events is None:
-        longer = (context.end - context.start) / (fitted.context.end - fitted.context.start)
-        max_events = math.ceil(fitted.context.max_events * max(1.0, longer))
-    if not isinstance(max_events, int | np.integer) or not 0 < max_events < 2**28:
-        raise ValueError(f"The cap must be a whole number from 1 to {2**28:,}, not {max_events!r}. Set max_events=.")
-    return posterior, context if max_events == context.max_events else context.replace(max_events=int(max_events))
+MAX_REPLICATES = 1_000_000
+# Small simulations travel to a worker together, up to this many events at their cap and this many in number.
+EVENTS_PER_JOB, MAX_GROUP = 200_000, 10
 
 
-def _one(keep: Callable[[Path], T], job: tuple[Intensity, np.random.SeedSequence]) -> T:
-    return keep(simulate(job[0], np.random.default_rng(job[1])))
+def _one(keep: Callable[[Path], T], opening: History, job: tuple[Formula, np.random.SeedSequence]) -> T:
+    formula, seed = job
+    return keep(simulate(Intensity(formula, opening.context), np.random.default_rng(seed), opening))
 
 
-def paths(intensities: list[Intensity], keep: Callable[[Path], T], seed: int | None, progress: bool) -> Iterator[T]:
-    """One simulation for each intensity, of which only `keep(path)` leaves the worker."""
-    context, seeds = intensities[0].context, np.random.SeedSequence(seed).spawn(len(intensities))
-    opening_history(context, intensities[0].request)  # once here, rather than in every thread
-    group = int(np.clip(200_000 // context.max_events, 1, 10))
+def paths(
+    posterior: Posterior,
+    context: Context,
+    picks: Sequence[int],
+    keep: Callable[[Path], T],
+    seed: int | None,
+    progress: bool,
+) -> Iterator[T]:
+    """One simulation for each picked draw, of which only `keep(path)` leaves the worker."""
+    distinct = sorted(set(picks))
+    intensities = dict(zip(distinct, posterior.intensities(context, distinct), strict=True))
+    opening = History.at_start(context, intensities[distinct[0]].request)
+    formulas = (intensities[draw].formula for draw in picks)
+    jobs = list(zip(formulas, np.random.SeedSequence(seed).spawn(len(picks)), strict=True))
+    group = int(np.clip(EVENTS_PER_JOB // context.max_events, 1, MAX_GROUP))
     return parallel(
-        partial(_one, keep), list(zip(intensities, seeds, strict=True)), "Simulating", progress, group=group
+        partial(_one, keep, opening), jobs, "Simulating", progress, group=group, in_process=posterior.needs_process
     )
 
 
@@ -76,8 +57,7 @@ def replicates(
     progress: bool,
 ) -> Iterator[T]:
     """`keep` of each of `n` networks. They take the draws in a random order, and again if there are too few."""
-    if not isinstance(n, int | np.integer) or not 0 < n <= 1_000_000:
-        raise ValueError(f"The number of replicates must be a whole number from 1 to 1,000,000, not {n!r}.")
+    if not isinstance(n, int | np.integer) or not 0 < n <= MAX_REPLICATES:
+        raise ValueError(f"The number of replicates must be a whole number from 1 to {MAX_REPLICATES:,}, not {n!r}.")
     picks = np.resize(np.random.default_rng(seed).permutation(posterior.size), n).tolist()
-    intensities = [posterior.intensity(draw, context) for draw in picks]
-    return paths(intensities, lambda path: keep(context.decode(*path)), seed, progress)
+    return paths(posterior, context, picks, lambda path: keep(context.decode(*path)), seed, progress)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from pyro_gsurv.results.likelihood import Observed
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-DRAWS = 20
+DRAWS = 20  # whose integrals are averaged; each costs a sum over all dyads
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,16 +61,27 @@ class Residuals:
         return figure
 
 
+def rescaled_gaps(
+    compensator: Callable[[np.ndarray], np.ndarray], times: np.ndarray, tick: float, rng: np.random.Generator
+) -> np.ndarray:
+    """The steps of the compensator between these distinct timestamps."""
+    if not tick:
+        return np.diff(compensator(times), prepend=0.0)
+    edges = np.maximum.accumulate(np.column_stack([times - tick, times]).ravel())
+    silent, own = np.diff(compensator(edges), prepend=0.0).reshape(-1, 2).T
+    # The first firing of a tick is unobserved, so place it at random as the model would.
+    return silent - np.log1p(rng.random(len(own)) * np.expm1(-own))
+
+
 def residuals(window: Observed, seed: int, progress: bool) -> Residuals:
-    line, times = window.context.timeline, np.unique(window.table.events[:, 2])
+    line, times = window.context.timeline, np.unique(window.table.events["time"])
     if not len(times):
         raise ValueError("The window has no event, so there are no residuals.")
-    edges = np.maximum.accumulate(np.column_stack([times - line.tick, times]).ravel()) if line.tick else times
-    steps = window.each(lambda one: one.compensator(window.table, edges), "Residuals", progress, DRAWS).mean(0)
-    values = np.diff(steps, prepend=0.0)
-    if line.tick:  # the first firing of a tick is unobserved, so place it at random as the model would
-        silent, own = values.reshape(-1, 2).T
-        values = silent - np.log1p(np.random.default_rng(seed).random(len(own)) * np.expm1(-own))
+
+    def compensator(edges: np.ndarray) -> np.ndarray:
+        return window.each(lambda one: one.compensator(window.table, edges), "Residuals", progress).mean(0)
+
+    values = rescaled_gaps(compensator, times, line.tick, np.random.default_rng(seed))
     test = stats.kstest(values, "expon")
     index = line.axis.decode(line.decode(times)).rename("time")
     return Residuals(

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.history.replay import History, Request
+from pyro_gsurv.history.history import History
+from pyro_gsurv.history.requests import Clock, Request
 from pyro_gsurv.models.data import prepare
-from pyro_gsurv.statistics.features import Clock, Trigger, catalogue
+from pyro_gsurv.statistics.features import catalogue
 
-_TRIGGERS = {
-    "dyad": (Trigger.DYAD,),
-    "pair": (Trigger.FOLLOW_UP, Trigger.REPLY),
-    "node": (Trigger.SENDING, Trigger.RECEIVING),
-}
+_TRIGGERS = {"dyad": ("dyad",), "pair": ("follow_up", "reply"), "node": ("sending", "receiving")}
 
 
 def spells(
     network: TemporalNetwork,
     clock: str = "dyad",
-    features: Sequence[str] | None = None,
+    features: Sequence[Any] | None = None,
     *,
     context: Context | None = None,
     scaled: bool = False,
@@ -37,7 +34,7 @@ def spells(
         ``"dyad"``, ``"pair"`` or ``"node"``. With ``"dyad"`` every event opens a spell, so these are the events'
         features.
     features
-        Names of features and covariates, by default all that the clock can use.
+        Statistics, or names of features and covariates: by default all that the clock can use.
     context
         Supplies half-lives and scales, such as ``fit.context``. By default they come from this network.
     scaled
@@ -53,27 +50,25 @@ def spells(
     context = context or prepare(network).context
     context = context.replace(risk=context.risk.extend(network.risk))
     if not scaled:
-        plain = {
-            name: dataclasses.replace(f, cap=np.inf, center=0.0, scale=1.0) for name, f in context.features.items()
-        }
+        plain = {name: feature.unscaled() for name, feature in context.features.items()}
         context = context.replace(features=catalogue(context.half_lives) | plain)
     if features is None:
         own = [name for name, feature in context.features.items() if clock != "node" or not feature.of_dyad]
         features = [*own, *context.covariate_names(0 if clock == "node" else None)]
     clocks = tuple(Clock(trigger, tuple(features)) for trigger in _TRIGGERS[clock])
     history, line, labels = History(context, Request(clocks)), context.timeline, context.risk.labels
-    history.advance(context.encode(network))
+    history.advance(context.events_of(network))
     start, end = line.encode(network.raw_start), line.encode(network.raw_end)
     rows = np.flatnonzero(history.state.spell_time[: history.n_spells, 1] >= start)
     (which, u, v), (opened, closed) = history.state.spell[rows].T, history.state.spell_time[rows].T
     table = {"node": labels[u]} if clock == "node" else {"source": labels[u], "target": labels[v]}
     table |= {
-        "kind": np.array([trigger.name.lower() for trigger in _TRIGGERS[clock]])[which],
+        "kind": np.array(_TRIGGERS[clock])[which],
         "opened": line.axis.decode(line.decode(opened)),
         "closed": line.axis.decode(line.decode(np.minimum(closed, end))),
         "duration": (np.minimum(closed, end) - opened) / line.per_unit,
         "censored": np.isinf(closed),
     }
     for name, x in zip(features, history.state.spell_x[rows, 1:].T, strict=True):
-        table[name] = np.expm1(x) if name in context.features and not scaled else x
+        table[context.design.name_of(name)] = np.expm1(x) if name in context.features and not scaled else x
     return pd.DataFrame(table).infer_objects()

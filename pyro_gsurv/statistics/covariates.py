@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,22 +11,24 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import RiskSet
-from pyro_gsurv.statistics.features import Kind
+from pyro_gsurv.kernels.codes import Code
+from pyro_gsurv.statistics.statistic import Statistic
 
-MAX_COLUMNS = 200
+MAX_COLUMNS = 200  # each is a coefficient in every piece of every hazard
+_CODES = {"product": Code.PRODUCT, "same": Code.SAME, "difference": Code.DIFFERENCE, "relation": Code.RELATION}
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class Column(Statistic):
     """One number per dyad, from values looked up by label, so that it also serves nodes that appear later.
 
-    `first` is read at the source and `second` at the target; None stands for 1. A relation's `first` is indexed by
-    source labels and holds its values, and its `second` lists the targets. `spread` scales the prior of its
-    coefficient.
+    `kind` says how `first`, read at the source, combines with `second`, read at the target; None stands for 1. A
+    relation's `first` is indexed by source labels and holds its values, and its `second` lists the targets. `spread`
+    scales the prior of its coefficient.
     """
 
     name: str
-    kind: int
+    kind: str
     first: pd.Series | None
     second: pd.Series | None
     spread: float = 1.0
@@ -35,32 +38,33 @@ class Column:
         """0 if it describes the source alone, 1 if the target alone."""
         return 0 if self.second is None else 1 if self.first is None else None
 
+    @property
+    def of_dyad(self) -> bool:
+        return self.role is None
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    def _identity(self) -> Hashable:
+        return self.name
+
+    def compiled(self, half_lives: Sequence[float], covariates: Sequence[Statistic]) -> dict[str, Any]:
+        return {"code": _CODES[self.kind], "column": covariates.index(self), "is_covariate": True}
+
     def attributes(self, risk: RiskSet) -> np.ndarray:
         """The values at each node as a source and as a target, of shape (2, nodes)."""
         out = np.ones((2, len(risk)))
         for side, values in enumerate((self.first, self.second)):
-            if values is None or self.kind == Kind.RELATION:
+            if values is None or self.kind == "relation":
                 continue
             needed = risk.side == side if risk.bipartite else np.ones(len(risk), bool)
-            rows = values.index.get_indexer(risk.labels[needed])
-            if (rows < 0).all():
-                raise ValueError(
-                    f"The table of covariate {self.name!r} matches no node: it has labels such as "
-                    f"{values.index[:3].tolist()}, and the network has {risk.labels[needed][:3].tolist()}. "
-                    "Name the column of labels with node=, and give both the same type."
-                )
-            if (rows < 0).any():
-                missing = risk.labels[needed][rows < 0]
-                raise ValueError(
-                    f"The table of covariate {self.name!r} lacks {len(missing)} node(s), such as "
-                    f"{missing[:5].tolist()}. Add a row for each."
-                )
-            out[side, needed] = values.to_numpy()[rows]
+            out[side, needed] = look_up(values, risk.labels[needed], self.name)
         return out
 
     def links(self, risk: RiskSet) -> tuple[np.ndarray, np.ndarray]:
-        """A relation's keys (source * nodes + target) and values among these nodes."""
-        if self.kind != Kind.RELATION or self.first is None or self.second is None:
+        """A relation's keys and values among these nodes."""
+        if self.kind != "relation" or self.first is None or self.second is None:
             return np.empty(0, np.int64), np.empty(0)
         u, v, value = risk.locate(self.first.index), risk.locate(self.second.index, 1), self.first.to_numpy()
         if not risk.directed:
@@ -68,8 +72,44 @@ class Column:
         known = (u >= 0) & (v >= 0)
         if not known.any():
             raise ValueError(f"The relation {self.name!r} matches no pair of nodes. Check its labels and their type.")
-        keys, rows = np.unique(u[known] * len(risk) + v[known], return_index=True)
+        keys, rows = np.unique(risk.key(u[known], v[known]), return_index=True)
         return keys, value[known][rows]
+
+
+def look_up(values: pd.Series, labels: pd.Index, name: str) -> np.ndarray:
+    """A table's values for these nodes, all of which it must have."""
+    rows = values.index.get_indexer(labels)
+    if (rows < 0).all():
+        raise ValueError(
+            f"The table of covariate {name!r} matches no node: it has labels such as "
+            f"{values.index[:3].tolist()}, and the network has {labels[:3].tolist()}. "
+            "Name the column of labels with node=, and give both the same type."
+        )
+    if (rows < 0).any():
+        missing = labels[rows < 0]
+        raise ValueError(
+            f"The table of covariate {name!r} lacks {len(missing)} node(s), such as "
+            f"{missing[:5].tolist()}. Add a row for each."
+        )
+    return values.to_numpy()[rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """The position among `levels` of each node's group, by label: in `sources`, or if it is a bipartite target in
+    `targets`."""
+
+    name: str
+    levels: tuple[str, ...]
+    sources: pd.Series
+    targets: pd.Series
+
+    def of(self, risk: RiskSet) -> np.ndarray:
+        groups = np.empty(len(risk), np.int64)
+        for side in np.unique(risk.side):
+            table = self.targets if side else self.sources
+            groups[risk.side == side] = look_up(table, risk.labels[risk.side == side], self.name)
+        return groups
 
 
 def _column(table: pd.DataFrame, name: Any) -> pd.Series:
@@ -97,6 +137,7 @@ class Covariate:
     """
 
     def __init__(self, table: pd.DataFrame, column: Any, node: Any = None, targets: pd.DataFrame | None = None) -> None:
+        self.column = column
         self.name = f"{type(self).__name__.lower()}({column})"
         self.values = self._read(table, column, node)
         self.target_values = self.values if targets is None else self._read(targets, column, node)
@@ -130,14 +171,26 @@ class Covariate:
         return {f"{self.name}: {level} vs {reference}": (values == level).astype(float) for level in others}
 
     def columns(self, risk: RiskSet) -> list[Column]:
-        raise NotImplementedError
+        return []
+
+    def groupings(self) -> list[Grouping]:
+        return []
+
+
+class Group(Covariate):
+    """Each node's group, such as its team, for your own program's hierarchical effects. See `Data.groups`."""
+
+    def groupings(self) -> list[Grouping]:
+        levels = pd.Index(sorted({*self.values, *self.target_values}, key=str))
+        tables = (pd.Series(levels.get_indexer(table), table.index) for table in (self.values, self.target_values))
+        return [Grouping(str(self.column), tuple(map(str, levels)), *tables)]
 
 
 class Sender(Covariate):
     """The source's value (the sum of both ends' if undirected). Categories are compared with the first."""
 
     def columns(self, risk: RiskSet) -> list[Column]:
-        return [Column(name, Kind.PRODUCT, x, None, _spread(x)) for name, x in self._one_sided(self.values).items()]
+        return [Column(name, "product", x, None, _spread(x)) for name, x in self._one_sided(self.values).items()]
 
 
 class Receiver(Covariate):
@@ -146,7 +199,7 @@ class Receiver(Covariate):
     def columns(self, risk: RiskSet) -> list[Column]:
         if not risk.directed:
             raise ValueError(f"An undirected network has no receivers. Use gs.Sender in place of {self.name}.")
-        return [Column(n, Kind.PRODUCT, None, x, _spread(x)) for n, x in self._one_sided(self.target_values).items()]
+        return [Column(n, "product", None, x, _spread(x)) for n, x in self._one_sided(self.target_values).items()]
 
 
 class Same(Covariate):
@@ -155,7 +208,7 @@ class Same(Covariate):
     def columns(self, risk: RiskSet) -> list[Column]:
         codes, n = pd.factorize(pd.concat([self.values, self.target_values]))[0].astype(float), len(self.values)
         first, second = pd.Series(codes[:n], self.values.index), pd.Series(codes[n:], self.target_values.index)
-        return [Column(self.name, Kind.SAME, first, second)]
+        return [Column(self.name, "same", first, second)]
 
 
 class Difference(Covariate):
@@ -165,7 +218,7 @@ class Difference(Covariate):
         if not all(map(pd.api.types.is_numeric_dtype, (self.values, self.target_values))):
             raise ValueError(f"{self.name} needs numbers. For categories use gs.Same or gs.Categories.")
         first, second = self.values.astype(float), self.target_values.astype(float)
-        return [Column(self.name, Kind.DIFFERENCE, first, second, _spread(first))]
+        return [Column(self.name, "difference", first, second, _spread(first))]
 
 
 class Categories(Covariate):
@@ -179,7 +232,7 @@ class Categories(Covariate):
         return [
             Column(
                 f"{self.name}: {a} {'→' if risk.directed else '–'} {b}",
-                Kind.PRODUCT,
+                "product",
                 (self.values == a).astype(float),
                 (self.target_values == b) * (0.5 if a == b and not risk.directed else 1.0),  # both orders are summed
             )
@@ -210,4 +263,4 @@ class Relation(Covariate):
             pair = self.values.index[clash][0], self.target_values.index[clash][0]
             raise ValueError(f"The relation {self.name!r} has several values for the pair {pair}. Keep one.")
         size = float(np.sqrt((self.values**2).mean())) or 1.0
-        return [Column(self.name, Kind.RELATION, self.values, self.target_values, size)]
+        return [Column(self.name, "relation", self.values, self.target_values, size)]

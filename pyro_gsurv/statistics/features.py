@@ -1,45 +1,57 @@
-"""What a clock is, and what it can know about the history."""
+"""The built-in statistics of the history."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from typing import Any, NamedTuple
+
+from pyro_gsurv.kernels.codes import DEGREE, IN, OUT, Code
+from pyro_gsurv.parts import as_constants
+from pyro_gsurv.statistics.statistic import Statistic
 
 
-class Kind(IntEnum):
-    """The statistics of a dyad (source, target). A node clock's node is the source."""
+class Kind(NamedTuple):
+    """What a feature counts. A node clock's node is the source."""
 
-    SOURCE_OUT = 0
-    SOURCE_IN = 1
-    SOURCE_DEGREE = 2
-    TARGET_OUT = 3
-    TARGET_IN = 4
-    TARGET_DEGREE = 5
-    VOLUME = 6
-    REVERSE_VOLUME = 7
-    COMMON_NEIGHBOURS = 8
-    PACE = 9  # the half-life over the gap between the pair's last two timestamps, or 0
-    SELF_LOOP = 10  # this and the rest have no half-life
-    CONTACTS = 11  # distinct partners of the source so far
-    MESSAGE_SIZE = 12  # recipients of the largest message that opened the spell
-    LAST_SIZE = 13  # recipients of the source's latest message
-    SENT = 14  # whether the source has just sent
-    SILENT = 15  # whether the source has had no event
-    PRODUCT = 16  # this and the rest are covariates
-    SAME = 17
-    DIFFERENCE = 18
-    RELATION = 19
+    label: str
+    code: Code
+    way: int = OUT
+    of_target: bool = False
+    of_dyad: bool = False
+    decays: bool = False
+    is_degree: bool = False
+    is_volume: bool = False
+    is_indicator: bool = False
 
 
-DECAYED = tuple(kind.name.lower() for kind in Kind if kind < Kind.SELF_LOOP)
-RELATIVE = DECAYED[: Kind.COMMON_NEIGHBOURS]
-UNDECAYED = tuple(kind.name.lower() for kind in Kind if Kind.SELF_LOOP <= kind < Kind.PRODUCT)
+def _degree(label: str, way: int, of_target: bool) -> Kind:
+    return Kind(label, Code.DEGREE, way, of_target, of_dyad=of_target, decays=True, is_degree=True)
 
 
-@dataclass(frozen=True)
-class Yardstick:
+KINDS = {
+    "source_out": _degree("sent by source", OUT, of_target=False),
+    "source_in": _degree("received by source", IN, of_target=False),
+    "source_degree": _degree("source's activity", DEGREE, of_target=False),
+    "target_out": _degree("sent by target", OUT, of_target=True),
+    "target_in": _degree("received by target", IN, of_target=True),
+    "target_degree": _degree("target's activity", DEGREE, of_target=True),
+    "volume": Kind("pair's events", Code.VOLUME, of_dyad=True, decays=True, is_volume=True),
+    "reverse_volume": Kind("reverse events", Code.REVERSE_VOLUME, of_dyad=True, decays=True, is_volume=True),
+    "common_neighbours": Kind("common neighbours", Code.COMMON_NEIGHBOURS, of_dyad=True, decays=True),
+    "pace": Kind("pace of pair's last two events", Code.PACE, of_dyad=True, decays=True),
+    "self_loop": Kind("self-loop", Code.SELF_LOOP, of_dyad=True, is_indicator=True),
+    "contacts": Kind("source's distinct contacts", Code.CONTACTS),
+    "message_size": Kind("size of the last message", Code.MESSAGE_SIZE),
+    "last_size": Kind("size of source's last message", Code.LAST_SIZE),
+    "sent": Kind("source has just sent", Code.SENT, is_indicator=True),
+    "silent": Kind("source has no event yet", Code.SILENT, is_indicator=True),
+}
+
+
+class Traffic(NamedTuple):
     """Makes a feature relative: its value is multiplied by `typical` over the whole network's decayed volume.
 
     After `until`, that volume is taken to be `final`, just as a trend stays at its last value.
@@ -51,8 +63,8 @@ class Yardstick:
 
 
 @dataclass(frozen=True)
-class Feature:
-    """A statistic of the history as hazards see it: ``(log1p(min(value, cap)) - center) / scale``.
+class Feature(Statistic):
+    """A built-in statistic as hazards see it: ``(log1p(min(value, cap)) - center) / scale``.
 
     `half_life` is in model time. The cap keeps a hazard from feeding itself without bound.
     """
@@ -62,64 +74,71 @@ class Feature:
     cap: float = math.inf
     center: float = 0.0
     scale: float = 1.0
-    yardstick: Yardstick | None = None
+    relative_to: Traffic | None = None
+
+    saved_as = "feature"
 
     def __post_init__(self) -> None:
-        if self.kind not in DECAYED + UNDECAYED:
-            raise ValueError(f"There is no feature {self.kind!r}. Choose from {', '.join(DECAYED + UNDECAYED)}.")
+        if self.kind not in KINDS:
+            raise ValueError(f"There is no feature {self.kind!r}. Choose from {', '.join(KINDS)}.")
+        names = ("half_life", "cap", "center", "scale")
+        numbers = as_constants((getattr(self, name) for name in names), "A feature's half-life, cap and scale")
+        vars(self).update(zip(names, numbers, strict=True))
+        if self.relative_to is not None:
+            vars(self).update(relative_to=Traffic(*map(float, self.relative_to)))
         if not (self.half_life > 0 and self.scale > 0):
             raise ValueError(f"The half-life and scale of feature {self.kind!r} must be positive.")
 
     @property
-    def code(self) -> Kind:
-        return Kind[self.kind.upper()]
+    def of_dyad(self) -> bool:
+        return KINDS[self.kind].of_dyad
 
     @property
-    def of_dyad(self) -> bool:
-        """Whether it needs a target, so that a node clock cannot use it."""
-        return Kind.TARGET_OUT <= self.code <= Kind.SELF_LOOP
+    def label(self) -> str:
+        return self.label_among({})
+
+    def label_among(self, half_lives: Mapping[str, float]) -> str:
+        """In words, with its half-life in brackets: by name, if it is one of these."""
+        kind = KINDS[self.kind]
+        if not kind.decays:
+            return kind.label
+        names = (name for name, life in half_lives.items() if life == self.half_life)
+        life = next(names, f"half-life {self.half_life:.3g}")
+        return f"{kind.label} ({life})" if self.relative_to is None else f"{kind.label} ({life}, relative)"
+
+    def unscaled(self) -> Feature:
+        """The feature whose value is ``log1p`` of the raw count."""
+        return dataclasses.replace(self, cap=math.inf, center=0.0, scale=1.0)
+
+    def half_lives(self) -> tuple[float, ...]:
+        return (self.half_life,) if KINDS[self.kind].decays else ()
+
+    def compiled(self, half_lives: Sequence[float], covariates: Sequence[Statistic]) -> dict[str, Any]:
+        kind = KINDS[self.kind]
+        return {
+            "code": kind.code,
+            "column": half_lives.index(self.half_life) if kind.decays else 0,
+            "way": kind.way,
+            "of_target": kind.of_target,
+            "cap": self.cap,
+            "center": self.center,
+            "scale": self.scale,
+            **({} if self.relative_to is None else self.relative_to._asdict()),
+        }
 
 
 def catalogue(half_lives: Mapping[str, float]) -> dict[str, Feature]:
     """Every feature at every half-life, unscaled, named like ``volume_short``."""
-    features = {f"{kind}_{name}": Feature(kind, life) for kind in DECAYED for name, life in half_lives.items()}
-    return features | {kind: Feature(kind) for kind in UNDECAYED}
+    decayed = [kind for kind in KINDS if KINDS[kind].decays]
+    features = {f"{kind}_{name}": Feature(kind, life) for kind in decayed for name, life in half_lives.items()}
+    return features | {kind: Feature(kind) for kind in KINDS if kind not in decayed}
 
 
-class Trigger(IntEnum):
-    """The events that open a clock's spells. Any event on the same dyad, pair or node closes them."""
-
-    DYAD = 0  # u→v opens a spell that waits for u→v; v→u does not close it
-    FOLLOW_UP = 1  # u→v alone opens a spell that waits for u→v
-    REPLY = 2  # v→u opens a spell that waits for u→v
-    SENDING = 3
-    RECEIVING = 4  # without sending at the same timestamp
-    ACTIVITY = 5  # any event of a node; its first spell has always been open
-
-
-@dataclass(frozen=True)
-class Clock:
-    """A trigger, with the names of the features and covariates that its spells freeze."""
-
-    trigger: Trigger
-    features: tuple[str, ...] = ()
-
-    @property
-    def on_nodes(self) -> bool:
-        return self.trigger >= Trigger.SENDING
-
-
-class Pool(IntEnum):
-    """The parts of a partner rule, for a node u that picks a partner v.
-
-    A pool's *share* of v is the weight below, over 1 + the sum of such weights for all nodes (u included).
-    """
-
-    SENT = 0  # decayed volume u→v
-    RECEIVED = 1  # decayed volume v→u
-    RECENT = 2  # the decayed weight of the latest event between u and v
-    PRESENT = 3  # the decayed weight of v's latest sending, if v is among u's recent contacts
-    ACTIVE = 4  # v's decayed out-degree, except for u itself
-    POPULAR = 5  # v's decayed in-degree, likewise
-    FRIENDS = 6  # paths from u to v through recent contacts
-    UNIFORM = 7  # 1 over the number of candidates, with no further division
+def relative_catalogue(half_lives: Mapping[str, float], traffic: Mapping[str, Traffic]) -> dict[str, Feature]:
+    """Degrees and volumes against the `traffic` at each half-life, named like ``relative_source_out_long``."""
+    counts = [kind for kind in KINDS if KINDS[kind].is_degree or KINDS[kind].is_volume]
+    return {
+        f"relative_{kind}_{name}": Feature(kind, life, relative_to=traffic[name])
+        for name, life in half_lives.items()
+        for kind in counts
+    }

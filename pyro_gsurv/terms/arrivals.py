@@ -1,20 +1,21 @@
-"""The base term's events. They ignore the history, so they are drawn ahead, many at a time."""
+"""A base rate's events. They ignore the history, so they are drawn ahead, many at a time."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
-import torch
 
+from pyro_gsurv.data.events import make_events
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.terms.base import LatentRate
+from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.terms.calendar import Exposure
-from pyro_gsurv.terms.dyads import all_dyads
-from pyro_gsurv.terms.part import as_tensor
+from pyro_gsurv.terms.proposals import Arrivals
 
-BATCH = 100_000
+BATCH = 100_000  # the least that is drawn at a time, to spread the cost of a pass over the nodes or the dyads
+
+Rates = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def _pick(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -22,67 +23,68 @@ def _pick(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(np.repeat(np.arange(len(weights)), rng.multinomial(n, weights / weights.sum())))
 
 
-class _Bound:
-    """Thins proposals from ``exp(sending[u] + receiving[v])``, which factorises and is above the plain rate."""
+class _Thinned:
+    """Thins proposals from a bound that is the product of a factor of the source and one of the target."""
 
-    def __init__(self, base: LatentRate, context: Context) -> None:
-        self.base, self.context, self.nodes = base, context, (context.ends(0), context.ends(1))
-        self.factors = [end.exp().numpy()[nodes] for end, nodes in zip(base.ends(context), self.nodes, strict=True)]
-        self.scale = 1.0 if context.risk.directed else 0.5  # both orders of an undirected dyad are proposed
-        self.loops = np.zeros(1)
-        if context.risk.self_loops:
-            self.loops = base.rates(context, context.candidates, context.candidates).numpy()
-        self.total = float(self.scale * self.factors[0].sum() * self.factors[1].sum() + self.loops.sum())
+    def __init__(self, rates: Rates, bound: list[np.ndarray], context: Context) -> None:
+        self.rates = rates
+        self.nodes = context.candidates
+        self.factors = [factor[nodes] for factor, nodes in zip(bound, self.nodes, strict=True)]
+        self.loops = rates(*self.nodes) if context.risk.self_loops else np.zeros(1)
+        scale = 1.0 if context.risk.directed else 0.5  # both orders of an undirected dyad are proposed
+        self.total = float(scale * self.factors[0].sum() * self.factors[1].sum() + self.loops.sum())
+        self.batch = max(BATCH, 5 * len(context.risk))
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         n_loops = rng.binomial(n, min(self.loops.sum() / self.total, 1.0))
         i, j = (_pick(factor, n - n_loops, rng) for factor in self.factors)
         u, v = self.nodes[0][i], self.nodes[1][j]
-        rates = self.base.rates(self.context, u, v).numpy()
-        keep = (u != v) & (rng.random(len(u)) * self.factors[0][i] * self.factors[1][j] < rates)
-        loops = self.context.candidates[_pick(self.loops, n_loops, rng)] if n_loops else u[:0]
+        keep = (u != v) & (rng.random(len(u)) * self.factors[0][i] * self.factors[1][j] < self.rates(u, v))
+        loops = self.nodes[0][_pick(self.loops, n_loops, rng)] if n_loops else u[:0]
         return np.r_[u[keep], loops], np.r_[v[keep], loops]
 
 
-class _Blocks:
+class _Tabled:
     """Draws from the table of all rates, a block at a time."""
 
-    def __init__(self, base: LatentRate, context: Context) -> None:
-        self.base, self.context = base, context
-        self.totals = np.array(
-            [float(base.rates(context, u, v).sum()) for u, v, _ in base.blocks(context, all_dyads(context))]
-        )
+    def __init__(self, rates: Rates, context: Context) -> None:
+        self.rates = rates
+        self.context = context
+        self.totals = np.array([rates(u, v).sum() for u, v, _ in context.dyads.blocks_with_loops(context.risk)])
         self.total = float(self.totals.sum())
+        self.batch = max(BATCH, context.risk.n_dyads // 10)
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         sources, targets = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-        blocks = self.base.blocks(self.context, all_dyads(self.context))
+        blocks = self.context.dyads.blocks_with_loops(self.context.risk)
         for (u, v, _), count in zip(blocks, rng.multinomial(n, self.totals / self.total), strict=True):
             if count:
-                rows = _pick(self.base.rates(self.context, u, v).numpy(), count, rng)
+                rows = _pick(self.rates(u, v), count, rng)
                 sources.append(u[rows])
                 targets.append(v[rows])
         return np.concatenate(sources), np.concatenate(targets)
 
 
-def arrivals(base: LatentRate, context: Context, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Batches of (source, target, time) in time order, then one row with an infinite time.
+def arrivals(
+    rates: Rates, bound: list[np.ndarray] | None, exposure: Exposure, context: Context, rng: np.random.Generator
+) -> Iterator[Arrivals]:
+    """Batches over the window. The simulation still has to reject events whose dyad is not at risk at their time.
 
-    The simulation still has to reject those whose dyad is not at risk at that time.
+    If there is a `bound`, no rate exceeds ``bound[0][source] * bound[1][target]``.
     """
-    exposure = Exposure.of(base.calendar, context)
     level, last = exposure.at([context.start, context.end]).tolist()
-    source: _Bound | _Blocks | None = _Bound(base, context) if base.is_plain and context.risk.pairs is None else None
-    if source is None or not source.total * (last - level) < len(context.ends(0)) * len(context.ends(1)):
-        source = _Blocks(base, context)
+    source: _Thinned | _Tabled | None = None
+    if bound is not None and context.risk.pairs is None:
+        source = _Thinned(rates, bound, context)
+    if source is None or not source.total * (last - level) < math.prod(map(len, context.candidates)):
+        source = _Tabled(rates, context)
     if not math.isfinite(source.total * (last - level)):
         raise ValueError("The base rate is not finite. Check its parameters and its activation.")
-    size = max(BATCH, 5 * len(context.risk)) if isinstance(source, _Bound) else max(BATCH, context.risk.n_dyads // 10)
     while level < last and source.total > 0:
-        step = min(last - level, size / source.total)
+        step = min(last - level, source.batch / source.total)
         u, v = source.draw(rng.poisson(source.total * step), rng)
         order = rng.permutation(len(u))
-        time = exposure.time_at(as_tensor(level + step * np.sort(rng.random(len(u))))).clamp(max=context.end)
+        levels = level + step * np.append(np.sort(rng.random(len(u))), 1.0)
+        times = exposure.time_at(as_tensor(levels)).clamp(max=context.end).numpy()
         level = last if step == last - level else level + step
-        yield np.column_stack([u[order], v[order], time.numpy()])
-    yield np.array([[0.0, 0.0, torch.inf]])
+        yield Arrivals(make_events(u[order], v[order], times[:-1]), times[-1])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +12,17 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.history.replay import dyad_covariates
+from pyro_gsurv.design.dyads import BLOCK, TILE, Dyads
+from pyro_gsurv.history.history import dyad_covariates
+from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
 from pyro_gsurv.kernels import latent
-from pyro_gsurv.statistics.features import Clock
-from pyro_gsurv.terms.calendar import Calendar, Exposure
-from pyro_gsurv.terms.dyads import BLOCK, TILE, Dyads, all_dyads
-from pyro_gsurv.terms.part import Part, as_tensor
+from pyro_gsurv.kernels.autograd import Compiled, array_of
+from pyro_gsurv.parts import as_tensor
+from pyro_gsurv.terms.arrivals import arrivals
+from pyro_gsurv.terms.calendar import Calendar
+from pyro_gsurv.terms.proposals import Proposals
+from pyro_gsurv.terms.term import Embedding, Outflows, Ratios, Term
 
 
 def euclidean(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -27,11 +32,21 @@ def euclidean(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 
 def softplus(predictor: torch.Tensor) -> torch.Tensor:
     """``log(1 + exp(predictor))``."""
-    return F.softplus(predictor, threshold=40.0)
+    return F.softplus(predictor, threshold=40.0)  # from there on it is the predictor, to the last bit
 
 
-class LatentRate(Part):
+class _Segments(NamedTuple):
+    """Rates, and the intervals (low, high] on which they hold."""
+
+    rate: torch.Tensor
+    low: Any
+    high: Any
+
+
+class LatentRate(Term):
     """``activation(2 offset + sociality[u] + receptivity[v] - distance(position[u], position[v]))`` per model time.
+
+    For another formula that ignores the history, subclass this and override `rates`.
 
     Parameters
     ----------
@@ -48,6 +63,11 @@ class LatentRate(Part):
     """
 
     dims = {"offset": 0, "sociality": 1, "position": 2, "receptivity": 1, "loop": 0, "effects": 1}
+    per_node = ("sociality", "receptivity", "position")
+    saved_as = "latent rate"
+    overridable = (("rates",), ("ends",))
+    label = "Contact at the pair's own base rate, not prompted by an earlier event"
+    is_base = True
 
     def __init__(
         self,
@@ -68,29 +88,26 @@ class LatentRate(Part):
         self.sociality, self.position, self.receptivity, self.loop, self.effects = (
             None if x is None else as_tensor(x) for x in (sociality, position, receptivity, loop, effects)
         )
-        self.covariates, self.calendar, self.name = tuple(covariates), calendar, name
-        self.distance, self.activation = distance, activation
-        self.replaced_by: Clock | None = None  # a clock whose open spells switch this term off
+        self.covariates = tuple(covariates)
+        self.calendar = calendar
+        self.distance = distance
+        self.activation = activation
+        self.name = name
 
     def validate(self, context: Context) -> None:
-        for name in ("sociality", "receptivity", "position"):
-            value = getattr(self, name)
-            if value is not None and (
-                value.dim() < self.dims[name] or value.shape[-self.dims[name]] != len(context.risk)
-            ):
+        for name in self.per_node:
+            value, dims = getattr(self, name), self.dims[name]
+            if value is not None and (value.dim() < dims or value.shape[-dims] != len(context.risk)):
                 raise ValueError(
                     f"{name} has shape {tuple(value.shape)}, but there are {len(context.risk)} nodes. Give it one row "
                     "per node. In a program, sample it inside `with data.nodes:`, so that new nodes get a row too."
                 )
         if len(self.covariates) != (0 if self.effects is None else self.effects.shape[-1]):
             raise ValueError(f"The base rate needs one effect for each of its covariates, {self.covariates}.")
+        if unknown := set(self.covariates) - set(context.covariate_names()):
+            raise ValueError(f"The context has no covariate {min(unknown)!r}. It has {context.covariate_names()}.")
         if self.receptivity is not None and not context.risk.directed:
             raise ValueError("An undirected network has no receivers. Leave out receptivity.")
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether this is the paper's formula, which has a compiled sum and a bound that factorises."""
-        return self.distance is euclidean and self.activation is softplus and not self.covariates
 
     def ends(self, context: Context) -> tuple[torch.Tensor, torch.Tensor]:
         """Each node's contribution to the predictor as a source, and as a target."""
@@ -102,10 +119,17 @@ class LatentRate(Part):
         sending, receiving = self.ends(context)
         u, v = torch.from_numpy(source).to(sending.device), torch.from_numpy(target).to(sending.device)
         predictor = sending.index_select(0, u) + receiving.index_select(0, v)
-        if self.position is not None and self.distance is euclidean and self.position.is_cpu:
-            predictor = predictor - latent.Distances.apply(self.position, u, v)
-        elif self.position is not None:
-            predictor = predictor - self.distance(self.position[u], self.position[v])
+        if self.position is not None:
+
+            def distance(position: torch.Tensor) -> torch.Tensor:
+                return self.distance(position[u], position[v])
+
+            if self.distance is euclidean and self.position.is_cpu:
+                predictor = predictor - Compiled.apply(
+                    partial(latent.distances, source, target), distance, self.position
+                )
+            else:
+                predictor = predictor - distance(self.position)
         if self.loop is not None:
             predictor = predictor + self.loop * (u == v)
         if self.effects is not None:
@@ -113,102 +137,174 @@ class LatentRate(Part):
             predictor = predictor + x.to(sending.device) @ self.effects
         return self.activation(predictor)
 
-    def rate(self, view: View) -> torch.Tensor:
-        """The intensity at each query."""
+    def _rates(self, source: np.ndarray, target: np.ndarray) -> torch.Tensor:
+        context = self.setting.context
+        if not self._is_plain:  # a formula of the user's may not be symmetric
+            source, target = context.risk.orient(source, target)
+        return self.rates(context, source, target)
 
-        def distinct() -> tuple[np.ndarray, np.ndarray, torch.Tensor, torch.Tensor | None]:
+    @property
+    def _is_plain(self) -> bool:
+        """Whether this is the paper's formula, which has a compiled sum and a bound that factorises."""
+        usual = self.distance is euclidean and self.activation is softplus
+        return usual and not (self.covariates or self.overrides("rates") or self.overrides("ends"))
+
+    def _with_calendar(self, rate: torch.Tensor, view: View) -> torch.Tensor:
+        return rate if self.calendar is None else rate * self.setting.factors(self.calendar).index_select(0, view.cells)
+
+    def intensity(self, view: View) -> torch.Tensor:
+        replacing = self.setting.replacing
+
+        def distinct_dyads() -> tuple[np.ndarray, np.ndarray, torch.Tensor, torch.Tensor | None]:
             # In order of the target's tile first, so that the targets in use stay in the processor's cache.
             shape = (len(view.context.risk) // TILE + 1, len(view.context.risk), TILE)
             keys = np.ravel_multi_index((view.target // TILE, view.source, view.target % TILE), shape)
             keys, position = np.unique(keys, return_inverse=True)
-            on = view.at_risk if self.replaced_by is None else view.at_risk & (view.spell_ids(self.replaced_by) < 0)
+            on = view.at_risk if replacing is None else view.at_risk & (view.spell_ids(replacing) < 0)
             tile, u, rest = np.unravel_index(keys, shape)
             return u.copy(), tile * TILE + rest, view.tensor(position), None if on.all() else view.tensor(on)
 
-        u, v, position, on = view.memo(("dyads", self.replaced_by), distinct)
-        rate = self.rates(view.context, u, v).to(view.device).index_select(0, position)
-        return self.in_season(rate if on is None else rate * on, view)
+        u, v, position, on = view.memo(("dyads", replacing), distinct_dyads)
+        rate = self._rates(u, v).to(view.device).index_select(0, position)
+        return self._with_calendar(rate if on is None else rate * on, view)
 
-    def in_season(self, rate: torch.Tensor, view: View) -> torch.Tensor:
-        """Multiply by the calendar factor of each query."""
-        if self.calendar is None:
-            return rate
-        return rate * self.calendar.factors(view.context, view.device).index_select(0, view.cells)
+    def batch_integral(self, view: View) -> torch.Tensor:
+        return self._integral(self._replaced_segments(view))
 
-    def _compiled_sum(self, context: Context, dyads: Dyads) -> tuple[torch.Tensor, np.ndarray]:
-        order = torch.from_numpy(dyads.order)
-        position = self.offset.new_zeros(len(context.risk), 0) if self.position is None else self.position
-        ordered = (x.index_select(0, order) for x in (*self.ends(context), position))
-        return latent.latent_sum(dyads.runs, dyads.weights, dyads.both_ways, *ordered)
+    def dyad_integral(self, dyads: Dyads) -> torch.Tensor:
+        return self._integral(self._segments(dyads))
 
-    def outflows(self, context: Context, sources: np.ndarray) -> torch.Tensor:
-        """Each source's rates summed over all candidates, where every dyad is at risk throughout."""
-        targets, n = context.ends(1), len(sources)
-        own = np.searchsorted(targets, sources)
-        is_target = np.append(targets, -1)[own] == sources
-        # The targets before the source itself, then those after it.
-        firsts, stops = np.r_[np.zeros(n, np.int64), own + is_target], np.r_[own, np.full(n, len(targets))]
-        runs = np.column_stack([np.tile(np.arange(n), 2), n + firsts, n + stops])
-        if self.is_plain:
-            halves = self._compiled_sum(context, Dyads(np.r_[sources, targets], runs, np.ones(2 * n), False))[1]
-            total = torch.from_numpy(halves.reshape(2, n).sum(0))
-        else:
-            sums = torch.zeros(len(context.risk), dtype=torch.float64)
-            for u, v, _ in Dyads(np.r_[sources, targets], runs, np.ones(2 * n), False).blocks():
-                sums.index_add_(0, torch.from_numpy(u), self.rates(context, u, v))
-            total = sums[sources]
-        return total + self.rates(context, sources, sources) * torch.from_numpy(is_target & context.risk.self_loops)
+    @property
+    def sums_dyads_in_torch(self) -> bool:
+        return not self._is_plain or self.setting.context.restricted or not self.offset.is_cpu
 
-    def blocks(self, context: Context, dyads: Dyads) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """The dyads in blocks, followed by the self-loops."""
-        yield from dyads.blocks()
-        if context.risk.self_loops:
-            yield context.candidates, context.candidates, np.ones(len(context.candidates))
+    def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
+        total = torch.zeros_like(times)
+        for segments in (*self._segments(view.context.dyads), *self._replaced_segments(view)):
+            rate, low, high = (as_tensor(column).reshape(-1) for column in segments)
+            total += self.setting.exposure(self.calendar).accumulate(rate, low, high, times)
+        return total
 
-    def segments(self, context: Context, dyads: Dyads | None = None) -> Iterator[tuple[torch.Tensor, Any, Any]]:
-        """Rates and the intervals (low, high] on which they hold, which add up to this term over the window."""
-        dyads = all_dyads(context) if dyads is None else dyads
-        blocks = self.blocks(context, dyads)
-        if self.is_plain and not context.restricted and self.offset.is_cpu:
-            yield self._compiled_sum(context, dyads)[0], context.start, context.end
-            blocks = self.blocks(context, dyads._replace(runs=dyads.runs[:0]))
+    def _integral(self, all_segments: Iterator[_Segments]) -> torch.Tensor:
+        total = as_tensor(0.0)
+        for rate, low, high in all_segments:
+            if self.calendar is None:
+                length = as_tensor(high - low).to(rate.device)
+            else:
+                exposure = self.setting.exposure(self.calendar)
+                length = exposure.at(high) - exposure.at(low)
+            total = total + (rate * length).sum()
+        return total
+
+    def _segments(self, dyads: Dyads) -> Iterator[_Segments]:
+        """They add up to this term over the window."""
+        context = self.setting.context
+        if not self.sums_dyads_in_torch:
+            yield _Segments(self._compiled_sum(dyads), context.start, context.end)
+            dyads = dyads._replace(runs=dyads.runs[:0])
+        # Recomputing a large block in the backward pass keeps memory linear in the nodes. That pass is outside any
+        # torch function mode, and so would miss a module's fitted weights.
         large = len(context.risk) ** 2 > 4 * BLOCK and torch.is_grad_enabled()
-        for u, v, weight in (block for block in blocks if len(block[0])):
-            # Recomputing a large block in the backward pass keeps memory linear in the nodes.
-            rates = checkpoint(self.rates, context, u, v, use_reentrant=False) if large else self.rates(context, u, v)
+        recompute = large and not torch.overrides.has_torch_function((self.offset,))
+        for u, v, weight in dyads.blocks_with_loops(context.risk):
+            if not len(u):
+                continue
+            rates = checkpoint(self._rates, u, v, use_reentrant=False) if recompute else self._rates(u, v)
             rates = rates * torch.from_numpy(weight).to(rates.device)
             if context.restricted:
                 low, high = np.clip(context.dyad_interval(u, v), context.start, context.end)
-                yield rates, low, np.maximum(low, high)
+                yield _Segments(rates, low, np.maximum(low, high))
             else:
-                yield rates.sum(), context.start, context.end
+                yield _Segments(rates.sum(), context.start, context.end)
 
-    def replaced_segments(self, view: View) -> Iterator[tuple[torch.Tensor, Any, Any]]:
+    def _replaced_segments(self, view: View) -> Iterator[_Segments]:
         """The negative rates that cancel this term during the batch's spells of the replacing clock."""
-        if self.replaced_by is not None:
-            spells = view.exposed_spells(self.replaced_by, 0)
+        if self.setting.replacing is not None:
+            spells = view.exposed_spells(self.setting.replacing, 0)
             _, u, v = view.history.state.spell[spells.rows.cpu().numpy()].T.astype(np.int64, order="C")
-            yield -self.rates(view.context, u, v), spells.low, spells.high
+            yield _Segments(-self._rates(u, v), spells.low, spells.high)
 
-    def mass(self, segments: Iterator[tuple[torch.Tensor, Any, Any]], context: Context) -> torch.Tensor:
-        """The integral of these segments."""
-        total, exposure = as_tensor(0.0), None
-        for rate, low, high in segments:
-            if self.calendar is None:
-                total = total + (rate * as_tensor(high - low).to(rate.device)).sum()
-            else:
-                exposure = exposure or Exposure.of(self.calendar, context, rate.device)
-                total = total + (rate * (exposure.at(high) - exposure.at(low))).sum()
-        return total
+    def _ordered(self, nodes: np.ndarray) -> list[torch.Tensor]:
+        """These nodes' parameters, as `latent.latent_sum` takes them."""
+        context, order = self.setting.context, torch.from_numpy(nodes)
+        position = self.offset.new_zeros(len(context.risk), 0) if self.position is None else self.position
+        sending, receiving, position = (x.index_select(0, order) for x in (*self.ends(context), position))
+        return [sending, receiving, position.T]
 
-    def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
-        """The integral from the window's start to each of the sorted `times`."""
-        exposure, total = Exposure.of(self.calendar, view.context), torch.zeros_like(times)
-        for segments in (self.segments(view.context), self.replaced_segments(view)):
-            for segment in segments:
-                rate, low, high = (as_tensor(x).reshape(-1) for x in segment)
-                total += exposure.accumulate(rate, low, high, times)
-        return total
+    def _compiled_sum(self, dyads: Dyads) -> torch.Tensor:
+        def in_torch(sending: torch.Tensor, receiving: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
+            total = as_tensor(0.0)
+            for u, v, weight in dyads._replace(order=np.arange(len(dyads.order))).blocks():
+                rates = softplus(sending[u] + receiving[v] - euclidean(position.T[u], position.T[v]))
+                total = total + rates @ torch.from_numpy(weight)
+            return total
+
+        compiled = partial(latent.latent_sum, dyads.runs, dyads.weights, dyads.both_ways, np.zeros(len(dyads.runs)))
+        return Compiled.apply(compiled, in_torch, *self._ordered(dyads.order))
+
+    @property
+    def visits_candidates(self) -> bool:
+        return self.setting.context.restricted or self.setting.replacing is not None
+
+    def outflow(self, outflows: Outflows) -> torch.Tensor:
+        view = outflows.sources
+        dyads, is_first, position, loops = view.memo("candidate runs", partial(_candidate_runs, view))
+        sums = np.zeros(len(dyads.runs))
+        if self._is_plain:
+            latent.latent_sum(dyads.runs, dyads.weights, False, sums, *map(array_of, self._ordered(dyads.order)))
+        else:
+            for u, v, run in dyads._replace(weights=np.arange(len(sums))).blocks():
+                sums += np.bincount(run, self._rates(u, v).numpy(), len(sums))
+        added = sums.reshape(2, -1).sum(0)
+        # A source's later rows add the candidates that have joined since its row before.
+        for rows in np.split(added, np.flatnonzero(is_first)[1:]) if not is_first.all() else ():
+            rows.cumsum(out=rows)
+        total = torch.from_numpy(added[position])
+        if len(loops):
+            total[loops] += self._rates(view.source[loops], view.source[loops])
+        return self._with_calendar(total, view)
+
+    def propose(self, proposals: Proposals, request: Request) -> None:
+        context = self.setting.context
+        bound = [end.exp().numpy() for end in self.ends(context)] if self._is_plain else None
+        exposure = self.setting.exposure(self.calendar)
+        proposals.arrivals.append(
+            arrivals(lambda u, v: self._rates(u, v).numpy(), bound, exposure, context, proposals.rng)
+        )
+
+    def ratios(self, first: Ratios | None = None) -> Ratios | None:
+        if self.effects is None:
+            return None
+        if self.overrides("rates"):
+            raise ValueError(f"{type(self).__name__} has its own formula, so its ratios are unknown. See summary().")
+        typical = torch.stack(self.ends(self.setting.context)).mean(1).sum(0, keepdim=True)
+        ratios = self.activation(typical + self.effects) / self.activation(typical)
+        return Ratios(self.covariates, np.empty(0), ratios.log().numpy()[:, None])
+
+    def embedding(self) -> Embedding | None:
+        if self.position is None:
+            return None
+        return Embedding(self.position, self.distance is euclidean and not self.overrides("rates"))
+
+
+def _candidate_runs(view: View) -> tuple[Dyads, np.ndarray, np.ndarray, np.ndarray]:
+    """Two runs for each distinct source and number of candidates: those before the source itself, and those after.
+
+    Also which of these is a source's first, which each query has, and the queries whose self-loop is a candidate.
+    """
+    context = view.context
+    targets = context.candidates[1]
+    shape = len(context.risk), len(targets) + 1
+    keys = np.ravel_multi_index((view.source, context.n_candidates(1, view.time)), shape)
+    keys, position = np.unique(keys, return_inverse=True)
+    sources, stop = np.unravel_index(keys, shape)
+    is_first = np.diff(sources, prepend=-1) != 0
+    start = np.where(is_first, 0, np.roll(stop, 1))
+    before, after = (np.searchsorted(targets, sources, side).clip(start, stop) for side in ("left", "right"))
+    n = len(sources)
+    runs = np.column_stack([np.tile(np.arange(n), 2), n + np.r_[start, after], n + np.r_[before, stop]])
+    loops = np.flatnonzero(context.is_candidate(view.source, view.time) & context.risk.self_loops)
+    return Dyads(np.r_[sources, targets], runs, np.ones(2 * n), False), is_first, position, loops
 
 
 def ConstantRate(rate: Any, calendar: Calendar | None = None) -> LatentRate:

@@ -9,14 +9,18 @@ import numpy as np
 import torch
 
 from pyro_gsurv.design.context import Context
+from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
-from pyro_gsurv.statistics.features import Clock, Trigger
+from pyro_gsurv.kernels.querying import BroadcastRules
+from pyro_gsurv.parts import as_constants, as_tensor
 from pyro_gsurv.terms.calendar import Calendar
-from pyro_gsurv.terms.clocks import ClockTerm, PartnerRule
-from pyro_gsurv.terms.hazards import Piecewise
-from pyro_gsurv.terms.part import as_tensor
+from pyro_gsurv.terms.choices import Choice, PartnerRule
+from pyro_gsurv.terms.clocks import ClockTerm
+from pyro_gsurv.terms.hazards import Hazard
+from pyro_gsurv.terms.proposals import Proposals
+from pyro_gsurv.terms.term import Outflows
 
-MAX_SIZE = 500.0
+MAX_SIZE = 500.0  # its exponential is still finite
 SATURATED = 1e6
 """The most firings per tick that an event is credited with. Beyond, the credit and the integral would cancel to
 rounding noise, which an optimiser can mistake for a gain."""
@@ -35,26 +39,28 @@ class Broadcast(ClockTerm):
     """
 
     dims = {"frailty": 1, "weights": 1}
-    partners: PartnerRule
+    saved_as = "broadcast"
+    label = "One message that can reach several nodes at once"
+    sends_messages = True
+    partners: Choice
 
     def __init__(
         self,
-        hazard: Piecewise,
+        hazard: Hazard,
         sizes: Sequence[float],
         weights: Any,
-        features: Sequence[str] = (),
+        features: Sequence[Any] = (),
         *,
-        partners: PartnerRule | None = None,
+        partners: Choice | None = None,
         calendar: Calendar | None = None,
         frailty: Any = None,
     ) -> None:
-        clock = Clock(Trigger.ACTIVITY, tuple(features))
-        super().__init__("broadcast", clock, hazard, calendar, frailty, partners or PartnerRule())
+        super().__init__("broadcast", "activity", hazard, features, calendar, frailty, partners or PartnerRule())
         self.weights = as_tensor(weights)
-        self.sizes = as_tensor(list(sizes)).to(self.weights.device)
-        if not isinstance(hazard, Piecewise):
+        self.sizes = as_constants(sizes, "A broadcast's sizes")
+        if hazard.as_piecewise() is None:
             raise TypeError("A broadcast needs a piecewise hazard, whose last piece serves nodes with no event yet.")
-        if self.weights.shape[-1:] != self.sizes.shape or not all(0 < size <= MAX_SIZE for size in sizes):
+        if self.weights.shape[-1:] != (len(self.sizes),) or not all(0 < size <= MAX_SIZE for size in self.sizes):
             raise ValueError(f"A broadcast needs sizes above 0 and up to {MAX_SIZE:g}, and one weight for each.")
 
     def validate(self, context: Context) -> None:
@@ -63,15 +69,34 @@ class Broadcast(ClockTerm):
             raise ValueError("An undirected network has no senders, and so no broadcasts. Leave out that term.")
 
     @property
-    def size_chances(self) -> torch.Tensor:
+    def _size_chances(self) -> torch.Tensor:
         return self.weights / self.weights.sum()
 
-    def reach(self, partner: torch.Tensor) -> torch.Tensor:
-        """The chance of reaching each partner, for each size: shape (sizes, partners)."""
-        return torch.expm1(-self.sizes[:, None] * partner) / torch.expm1(-self.sizes)[:, None]
+    def intensity(self, view: View) -> torch.Tensor:
+        spells, hazard = self._hazards(view, 0)
+        partner = self.partners.probability(view, 0, spells.rows, self.clock)
+        sizes = self.weights.new_tensor(self.sizes)[:, None]
+        reached = self._size_chances @ (torch.expm1(-sizes * partner) / torch.expm1(-sizes))
+        return view.zeros().index_add(0, spells.rows, hazard * reached)
 
-    def _chance(self, partner: torch.Tensor) -> torch.Tensor:
-        return self.size_chances @ self.reach(partner)
+    def firing_rate(self, view: View) -> torch.Tensor:
+        return super().intensity(view)
+
+    def broadcast_rule(self, request: Request) -> BroadcastRules:
+        weights = self.partners.pool_weights(self.setting.context, request.pools)
+        return BroadcastRules(weights[None], np.array(self.sizes))
+
+    def outflow(self, outflows: Outflows) -> torch.Tensor:
+        view, rules = outflows.sources, outflows.rules
+        assert rules is not None
+        own = self.broadcast_rule(view.history.request)
+        rule = (rules.weights == own.weights).all(1).argmax()
+        reach = view.lookups.reach[:, rule, np.searchsorted(rules.sizes, own.sizes)] / -np.expm1(-own.sizes)
+        return super().outflow(outflows) * (torch.from_numpy(reach) @ self._size_chances)
+
+    def propose(self, proposals: Proposals, request: Request) -> None:
+        clock = self._proposals(proposals.rng, request)
+        proposals.clocks.append(clock._replace(sizes=np.array(self.sizes), size_chances=self._size_chances.numpy()))
 
     def log_messages(self, view: View, single: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """For each message, the log weight of its being single events alone, and of its including a broadcast.
@@ -79,10 +104,12 @@ class Broadcast(ClockTerm):
         `view` holds sorted events and `single` their intensity under the other terms. On a grid the two weights add up
         to the message's probability, over that of silence and over ``tick ** events``. Off it they are densities.
         """
-        tick, (spells, hazard) = view.context.timeline.tick, self.hazards(view, 0)
+        tick = view.context.timeline.tick
+        spells, hazard = self._hazards(view, 0)
+        sizes = self.weights.new_tensor(self.sizes)
         message, first, many, group, groups = view.memo("message layout", lambda: _layout(view))
-        draws = torch.expm1(self.sizes[:, None] * self.partners.probability(view, 0, spells.rows, self.clock))
-        per_size = self.size_chances / torch.expm1(self.sizes)
+        draws = torch.expm1(sizes[:, None] * self.partners.probability(view, 0, spells.rows, self.clock))
+        per_size = self._size_chances / torch.expm1(sizes)
         if tick:
             chance = -torch.expm1(-single * tick)
             log_single = single * tick + (chance / tick).log()

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.terms.part import Part, as_tensor
-
-T = TypeVar("T")
+from pyro_gsurv.parts import ModelPart, as_tensor
 
 
-class Calendar(Part):
+class Calendar(ModelPart):
     """Log factors on a term, any of which may be left out.
 
     `trend` has one per piece of the context's timeline, and stays at its last value after the training window.
@@ -21,33 +18,14 @@ class Calendar(Part):
     """
 
     dims = {"trend": 1, "weekly": 1, "daily": 1}
+    saved_as = "calendar"
+    overridable = (("factors",),)
 
     def __init__(self, trend: Any = None, weekly: Any = None, daily: Any = None) -> None:
         self.trend, self.weekly, self.daily = (None if x is None else as_tensor(x) for x in (trend, weekly, daily))
-        self._traced: dict[Any, Any] = {}
-        self._fixed: tuple[Any, ...] = (None,)
 
     def factors(self, context: Context, device: torch.device | str = "cpu") -> torch.Tensor:
         """The factor in every cell of the timeline."""
-        parts = [part for part in (self.trend, self.weekly, self.daily) if part is not None]
-        if any(part.requires_grad for part in parts):
-            return self.reuse("factors", context, lambda: self._factors(context, device))
-        key = context.timeline, str(device), [(id(part), part._version) for part in parts]
-        if self._fixed[0] != key:  # fixed draws are asked for every block of scores
-            self._fixed = key, self._factors(context, device), parts
-        return self._fixed[1]
-
-    def reuse(self, name: str, context: Context, compute: Callable[[], T]) -> T:
-        """Compute once while a gradient is being traced through this run of a program, in which many terms ask."""
-        parts = self.trend, self.weekly, self.daily
-        if not torch.is_grad_enabled() or any(part is not None and part.is_leaf for part in parts):
-            return compute()
-        key = name, *map(id, (context, *parts))
-        if key not in self._traced:
-            self._traced[key] = compute(), context, parts  # holding them keeps their ids from being reused
-        return self._traced[key][0]
-
-    def _factors(self, context: Context, device: torch.device | str) -> torch.Tensor:
         line = context.timeline
         if (self.daily is not None or self.weekly is not None) and not (line.daily or line.weekly):
             raise ValueError(
@@ -55,7 +33,7 @@ class Calendar(Part):
             )
         shape = (len(line.trend_cuts) + 1, 7, 24)
         log = torch.zeros(shape, dtype=torch.float64, device=device)
-        for axis, name in enumerate(self.dims):
+        for axis, name in enumerate(("trend", "weekly", "daily")):
             if (part := getattr(self, name)) is not None:
                 if part.shape != (shape[axis],):
                     raise ValueError(f"The calendar's {name} needs {shape[axis]} values, not {tuple(part.shape)}.")
@@ -72,17 +50,17 @@ class Exposure(NamedTuple):
     running: torch.Tensor
 
     @classmethod
-    def of(cls, calendar: Calendar | None, context: Context, device: torch.device | str = "cpu") -> Exposure:
-        if calendar is None:
-            one = torch.ones(1, dtype=torch.float64, device=device)
-            return cls(context.start, context.end - context.start + 1.0, one, one - 1)
-        (start, cells), width = context.bins, context.timeline.bin_width
+    def flat(cls, context: Context, device: torch.device | str = "cpu") -> Exposure:
+        """Of a term without a calendar: one bin, which is wider than the window."""
+        one = torch.ones(1, dtype=torch.float64, device=device)
+        return cls(context.start, context.end - context.start + 1.0, one, one - 1)
 
-        def compute() -> Exposure:
-            factor = calendar.factors(context, device).index_select(0, torch.from_numpy(cells).to(device))
-            return cls(start, width, factor, (factor.cumsum(0) - factor) * width)
-
-        return calendar.reuse("exposure", context, compute)
+    @classmethod
+    def of(cls, factors: torch.Tensor, context: Context) -> Exposure:
+        start, cells = context.bins
+        width = context.timeline.bin_width
+        factor = factors.index_select(0, torch.from_numpy(cells).to(factors.device))
+        return cls(start, width, factor, (factor.cumsum(0) - factor) * width)
 
     def at(self, time: Any) -> torch.Tensor:
         """The integral of the factor up to each time in the window, from a fixed point."""

@@ -1,8 +1,7 @@
-"""Clock terms: a survival model on the time since the last event of a dyad, a pair or a node."""
+"""A clock term: a survival model on the time since the last event of a dyad, a pair or a node."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,275 +10,289 @@ import numpy as np
 import torch
 
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.history.replay import Pools
+from pyro_gsurv.history.requests import Clock, Request
 from pyro_gsurv.history.views import Spells, View
 from pyro_gsurv.kernels import piecewise
-from pyro_gsurv.statistics.features import Clock, Pool, Trigger
+from pyro_gsurv.kernels.autograd import Compiled, array_of
+from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.terms.calendar import Calendar, Exposure
+from pyro_gsurv.terms.choices import Choice
 from pyro_gsurv.terms.hazards import Hazard, Piecewise, PiecewiseConstant
-from pyro_gsurv.terms.part import Part, as_tensor
+from pyro_gsurv.terms.proposals import ClockProposals, Proposals, first_firings
+from pyro_gsurv.terms.term import Curve, Outflows, Ratios, Term
 
 NOTHING = as_tensor([])
+CURVE_POINTS = 100
+
+_LABELS = {  # by trigger and role
+    ("dyad", 0): "The same contact again, after the pair's last one",
+    ("follow_up", 0): "The same contact again, after the pair's last event",
+    ("reply", 0): "An answer to the pair's last event, in the other direction",
+    ("sending", 0): "A node whose last event was sending goes on to contact someone",
+    ("receiving", 0): "A node whose last event was being contacted goes on to contact someone",
+    ("sending", 1): "A node whose last event was sending is contacted by someone",
+    ("receiving", 1): "A node whose last event was being contacted is contacted again",
+}
 
 
-class PartnerRule(Part):
-    """A distribution over a node's partners at risk: a mixture of pools, with positive `weights`.
-
-    A pool is ``"uniform"``, ``"known"`` (all past contacts), ``"friends"`` (contacts of contacts), or one of ``sent``,
-    ``received``, ``recent``, ``present``, ``active`` and ``popular`` with a half-life of the context, as in
-    ``"sent_short"``. A pool counts in proportion to its weight and to how full it is, so an empty one drops out. The
-    uniform pool is required, so that there always is a partner.
-    """
-
-    dims = {"weights": 1}
-
-    def __init__(self, pools: Sequence[str] = ("uniform",), weights: Any = (1.0,)) -> None:
-        self.names, self.weights = tuple(pools), as_tensor(weights)
-        if "uniform" not in self.names or self.weights.shape[-1:] != (len(self.names),):
-            raise ValueError(f"A partner rule needs the pool 'uniform', and one weight for each of {self.names}.")
-
-    def pools(self, context: Context) -> Pools:
-        if "pools" not in context.cache:
-            known = {
-                f"{p.name.lower()}_{n}": (p, h) for p in Pool if p < Pool.FRIENDS for n, h in context.half_lives.items()
-            }
-            others = {"known": Pool.RECENT, "friends": Pool.FRIENDS, "uniform": Pool.UNIFORM}
-            context.cache["pools"] = known | {name: (pool, math.inf) for name, pool in others.items()}
-        try:
-            return tuple(context.cache["pools"][name] for name in self.names)
-        except KeyError as error:
-            raise ValueError(f"There is no pool {error}. Choose from {', '.join(context.cache['pools'])}.") from None
-
-    def spread(self, context: Context, pools: Pools) -> np.ndarray:
-        """The weights, laid out over a longer list of pools."""
-        weights = np.zeros(len(pools))
-        np.add.at(weights, [pools.index(pool) for pool in self.pools(context)], self.weights.detach().cpu().numpy())
-        return weights
-
-    def probability(self, view: View, role: int, rows: torch.Tensor, key: Any) -> torch.Tensor:
-        """The chance of the partner of each of these queries. `key` identifies the rows."""
-
-        def select() -> torch.Tensor:
-            columns = [view.history.request.pools.index(pool) for pool in self.pools(view.context)]
-            return view.tensor(view.answers.shares[rows.cpu().numpy(), role][:, :, columns].transpose(2, 1, 0))
-
-        shares = view.memo(("shares", self.names, role, key), select)
-        own, total = (self.weights.to(view.device) @ shares.flatten(1)).view(2, -1)
-        return own / total
-
-
-class ClockTerm(Part):
+class ClockTerm(Term):
     """One hazard on one clock. A node clock's node is the source (`role` 0) or the target (1) of what it produces."""
 
     dims = {"frailty": 1}
+    per_node = ("frailty",)
+    saved_as = "clock"
 
     def __init__(
         self,
         name: str,
-        clock: Clock,
+        trigger: str,
         hazard: Hazard,
+        features: Sequence[Any] = (),
         calendar: Calendar | None = None,
         frailty: Any = None,
-        partners: PartnerRule | None = None,
+        partners: Choice | None = None,
         role: int = 0,
         replaces: bool = False,
     ) -> None:
         if not isinstance(hazard, Hazard):
             raise TypeError(f"The term {name!r} needs a gs.Hazard, not {type(hazard).__name__}.")
-        self.name, self.clock, self.hazard, self.calendar = name, clock, hazard, calendar
-        self.partners, self.role, self.replaces = partners, role, replaces
-        self.frailty = NOTHING if frailty is None else as_tensor(frailty)
-
-    def validate(self, context: Context) -> None:
-        coefficients, width = getattr(self.hazard, "coefficients", None), 1 + len(self.clock.features)
-        if (
-            type(self.hazard).__module__ == Hazard.__module__
-            and coefficients is not None
-            and coefficients.shape[-1] != width
-        ):
-            raise ValueError(
-                f"The term {self.name!r} needs {width} coefficients, not {coefficients.shape[-1]}: an intercept, then "
-                f"one for each of its features {self.clock.features}."
-            )
-        if self.frailty.shape[-1:] not in ((0,), (len(context.risk),)):
-            raise ValueError(f"The frailty of {self.name!r} needs one value for each of {len(context.risk)} nodes.")
-        if not context.risk.directed and (self.role or self.clock.trigger in (Trigger.REPLY, Trigger.RECEIVING)):
-            raise ValueError(f"An undirected network has no replies or receivers. Leave out the term {self.name!r}.")
-
-    def roles(self, context: Context) -> tuple[int, ...]:
-        """The ends of a dyad at which this clock can produce its events."""
-        return (0, 1) if self.clock.on_nodes and not context.risk.directed else (self.role,)
-
-    def hazards(self, view: View, role: int, of_node: bool = False) -> tuple[Spells, torch.Tensor]:
-        """The spells open at the queries, and their hazards there (on a grid, the mean over the tick)."""
-        spells, hazard, line = view.open_spells(self.clock, role, of_node), self.hazard, view.context.timeline
-        key, factors, cells = (self.clock, role, of_node), NOTHING, spells.rows
-        if self.calendar is not None:
-            when = spells.high if isinstance(hazard, Piecewise) else spells.opened
-            cells = view.memo(
-                ("cells", key, when is spells.high), lambda: view.tensor(line.cells_at(when.cpu().numpy()))
-            )
-            factors = self.calendar.factors(view.context, view.device)
-        if isinstance(hazard, Piecewise):
-            piece = view.memo(
-                ("piece", key, hazard.cuts),
-                lambda: torch.searchsorted(
-                    hazard.edges(line.tick)[1:].to(view.device), spells.high - line.slack - spells.opened
-                ),
-            )
-            if (linear := self.linear) is not None and spells.x.is_cpu:
-                return spells, piecewise.PieceRates.apply(
-                    spells, piece, cells, linear.coefficients, self.frailty, factors
-                )
-            rate = hazard.log_rates(spells.x).gather(1, piece[:, None])[:, 0].exp()
-        elif line.tick:
-            rate = self._between(spells).clamp(min=0.0) / line.tick
-        else:
-            rate = hazard.log_hazard(spells.high - spells.opened, spells.x).exp()
-        return spells, self._frail(rate * factors[cells] if len(factors) else rate, spells)
+        if not isinstance(partners, Choice | None):
+            raise TypeError(f"The partners of {name!r} must be a gs.Choice, not {type(partners).__name__}.")
+        self.name = name
+        self.trigger = trigger
+        self.hazard = hazard
+        self.features = tuple(features)
+        self.calendar = calendar
+        self.frailty = None if frailty is None else as_tensor(frailty)
+        self.partners = partners
+        self.role = role
+        self.replaces = replaces
 
     @property
-    def linear(self) -> PiecewiseConstant | None:
-        """The hazard, if it is of the one form that the compiled kernels know."""
-        hazard = self.hazard
-        if isinstance(hazard, PiecewiseConstant) and type(hazard).log_rates is PiecewiseConstant.log_rates:
-            return hazard
-        return None
+    def clock(self) -> Clock:
+        return Clock(self.trigger, self.features)
 
-    def _frail(self, values: torch.Tensor, spells: Spells) -> torch.Tensor:
-        """Multiply the last dimension, one per spell, by the frailties."""
-        return values * self.frailty[spells.nodes.long()].mean(1).exp() if len(self.frailty) else values
+    @property
+    def label(self) -> str:
+        if self.clock.on_nodes and not self.setting.context.risk.directed:
+            return "A node, after its last contact, goes on to meet someone"
+        return _LABELS[self.trigger, self.role]
 
-    def rate(self, view: View, firings: bool = False) -> torch.Tensor:
-        """The intensity at each query or, with `firings`, its dyad's share of the hazard."""
+    def validate(self, context: Context) -> None:
+        super().validate(context)
+        width = 1 + len(self.features)
+        if self.hazard.n_inputs not in (None, width):
+            raise ValueError(
+                f"The term {self.name!r} needs {width} coefficients, not {self.hazard.n_inputs}: an intercept, then "
+                f"one for each of its features {self.features}."
+            )
+        if self.frailty is not None and self.frailty.shape[-1:] != (len(context.risk),):
+            raise ValueError(f"The frailty of {self.name!r} needs one value for each of {len(context.risk)} nodes.")
+        if not context.risk.directed and (self.role or self.trigger in ("reply", "receiving")):
+            raise ValueError(f"An undirected network has no replies or receivers. Leave out the term {self.name!r}.")
+
+    def request(self) -> Request:
+        pools = () if self.partners is None else self.partners.pools_in(self.setting.context)
+        return Request((self.clock,), pools, 1 + max(self._roles) if pools else 0)
+
+    def all_statistics(self) -> tuple[Any, ...]:
+        return (*self.features, *(() if self.partners is None else self.partners.statistics))
+
+    def replaces_base(self) -> Clock | None:
+        return self.clock if self.replaces else None
+
+    @property
+    def _roles(self) -> tuple[int, ...]:
+        """The ends of a dyad at which this clock can produce its events."""
+        return (0, 1) if self.clock.on_nodes and not self.setting.context.risk.directed else (self.role,)
+
+    @property
+    def _frailty(self) -> torch.Tensor:
+        return NOTHING if self.frailty is None else self.frailty
+
+    def intensity(self, view: View) -> torch.Tensor:
         total = view.zeros()
-        for role in self.roles(view.context):
-            spells, rate = self.hazards(view, role)
+        for role in self._roles:
+            spells, rate = self._hazards(view, role)
             if self.partners is not None:
-                partner = self.partners.probability(view, role, spells.rows, self.clock)
-                rate = rate * (partner if firings else self._chance(partner))
+                rate = rate * self.partners.probability(view, role, spells.rows, self.clock)
             total = total.index_add(0, spells.rows, rate)
         return total
 
-    def _chance(self, partner: torch.Tensor) -> torch.Tensor:
-        """The chance that a firing reaches a partner who has this probability under the rule."""
-        return partner
+    def _hazards(self, view: View, role: int, of_node: bool = False) -> tuple[Spells, torch.Tensor]:
+        """The spells open at the queries, and their hazards there (on a grid, the mean over the tick)."""
+        line, key = view.context.timeline, (self.clock, role, of_node)
+        spells = view.open_spells(*key)
+        steps = self.hazard.as_piecewise()
+        factors, cells = NOTHING, spells.rows
+        if self.calendar is not None:
+            when = spells.opened if steps is None else spells.high  # a smooth hazard freezes its calendar
+            cells = view.memo(("cells", key, steps is None), lambda: view.tensor(line.cells_at(when.cpu().numpy())))
+            factors = self.setting.factors(self.calendar)
+        if steps is None:
+            if line.tick:
+                rate = self._between(spells).clamp(min=0.0) / line.tick
+            else:
+                rate = self.hazard.log_hazard(spells.high - spells.opened, spells.x).exp()
+            return spells, _scaled(rate, spells, self._frailty, factors, cells)
+
+        def pieces() -> torch.Tensor:
+            ends = steps.edges(line.tick)[1:].to(view.device)
+            return torch.searchsorted(ends, spells.high - line.slack - spells.opened)
+
+        piece = view.memo(("piece", key, steps.cuts), pieces)
+
+        def in_torch(hazard: Piecewise, frailty: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
+            rate = hazard.log_rates(spells.x).gather(1, piece[:, None])[:, 0].exp()
+            return _scaled(rate, spells, frailty, factors, cells)
+
+        linear = self._compiled_hazard
+        if linear is None:
+            return spells, in_torch(steps, self._frailty, factors)
+        compiled = partial(piecewise.piece_rates, tuple(x.numpy() for x in (spells.x, spells.nodes, piece, cells)))
+        return spells, Compiled.apply(
+            compiled,
+            lambda coefficients, *rest: in_torch(linear.replace(coefficients=coefficients), *rest),
+            *(linear.coefficients, self._frailty, factors),
+        )
+
+    @property
+    def _compiled_hazard(self) -> PiecewiseConstant | None:
+        return self.hazard.as_log_linear() if self.setting.device.type == "cpu" else None
 
     def _between(self, spells: Spells) -> torch.Tensor:
         since, until = spells.low - spells.opened, spells.high - spells.opened
-        late = (since > 1e-9 * until).nonzero()[:, 0]  # the hazard is never asked about an elapsed time of zero
+        late = (since > 1e-9 * until).nonzero()[:, 0]  # never ask about an elapsed time that is zero but for rounding
         total = self.hazard.cumulative(until, spells.x)
         return total.index_add(0, late, -self.hazard.cumulative(since[late], spells.x[late])) if len(late) else total
 
-    def _knots(self, spells: Spells, hazard: Piecewise, context: Context) -> torch.Tensor:
-        edges = hazard.edges(context.timeline.tick).to(spells.x.device)
+    def _knots(self, spells: Spells, steps: Piecewise) -> torch.Tensor:
+        edges = steps.edges(self.setting.context.timeline.tick).to(spells.x.device)
         return (spells.opened[:, None] + edges).clamp(spells.low[:, None], spells.high[:, None])
 
-    def masses(self, spells: Spells, context: Context, exposure: Exposure) -> torch.Tensor:
+    def _integrals(self, spells: Spells, exposure: Exposure) -> torch.Tensor:
         """The integral of each spell's hazard over its interval."""
-        if isinstance(self.hazard, Piecewise):
-            widths = exposure.at(self._knots(spells, self.hazard, context)).diff()
-            return self._frail((self.hazard.log_rates(spells.x).exp() * widths).sum(1), spells)
-        masses = self._frail(self._between(spells), spells)
+        if (steps := self.hazard.as_piecewise()) is not None:
+            widths = exposure.at(self._knots(spells, steps)).diff()
+            return _scaled((steps.log_rates(spells.x).exp() * widths).sum(1), spells, self._frailty)
         if self.calendar is None:
-            return masses
-        cells = context.timeline.cells_at(spells.opened.cpu().numpy())
-        return masses * self.calendar.factors(context, masses.device)[torch.from_numpy(cells).to(masses.device)]
+            return _scaled(self._between(spells), spells, self._frailty)
+        cells = self.setting.context.timeline.cells_at(spells.opened.cpu().numpy())
+        return _scaled(self._between(spells), spells, self._frailty, self.setting.factors(self.calendar), cells)
 
-    def integral(self, view: View) -> torch.Tensor:
-        """The integral of the hazard over the batch's spells. A partner rule sums to one, and so drops out."""
-        context, key = view.context, (self.clock, self.role)
-        exposure = Exposure.of(self.calendar, context, view.device)
-        if (linear := self.linear) is not None and view.device.type == "cpu":
-            packed = view.memo(
-                ("packed", key, linear.cuts),
-                lambda: piecewise.Packed.of(view.select_exposed(*key), linear.edges(context.timeline.tick).numpy()),
-            )
-            return piecewise.piecewise_mass(packed, linear.coefficients, self.frailty, exposure)
-        return self.masses(view.exposed_spells(*key), context, exposure).sum()
+    def batch_integral(self, view: View) -> torch.Tensor:
+        """A choice sums to one, and so drops out."""
+        key, exposure, linear = (self.clock, self.role), self.setting.exposure(self.calendar), self._compiled_hazard
+        if linear is None:
+            return self._integrals(view.exposed_spells(*key), exposure).sum()
+        has_bins = len(exposure.factor) > 1
+
+        def pack() -> piecewise.Packed:
+            spells, edges = view.select_exposed(*key), linear.edges(view.context.timeline.tick)
+            times = np.column_stack([spells.opened, spells.low, spells.high])
+            return piecewise.Packed.of(spells.x.numpy(), times, spells.nodes.numpy(), edges.numpy())
+
+        def in_torch(coefficients: torch.Tensor, frailty: torch.Tensor, *tables: torch.Tensor) -> torch.Tensor:
+            term = self.replace(hazard=linear.replace(coefficients=coefficients), frailty=frailty)
+            bins = Exposure(exposure.start, exposure.width, *tables) if has_bins else Exposure.flat(view.context)
+            return term._integrals(view.exposed_spells(*key), bins).sum()
+
+        packed = view.memo(("packed", key, linear.cuts), pack)
+        compiled = partial(piecewise.piecewise_integral, packed, exposure.start, exposure.width)
+        total = Compiled.apply(
+            compiled, in_torch, linear.coefficients, self._frailty, exposure.factor, exposure.running
+        )
+        return total if has_bins else total * exposure.factor[0]
 
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
-        """The integral from the window's start to each of the sorted `times`."""
-        spells, exposure = view.exposed_spells(self.clock, self.role), Exposure.of(self.calendar, view.context)
-        if isinstance(self.hazard, Piecewise):
-            knots = self._knots(spells, self.hazard, view.context)
+        spells, exposure = view.exposed_spells(self.clock, self.role), self.setting.exposure(self.calendar)
+        if (steps := self.hazard.as_piecewise()) is not None:
+            knots = self._knots(spells, steps)
             live = knots.diff() > 0
-            rates = self._frail(self.hazard.log_rates(spells.x).exp().T, spells).T[live]
+            rates = _scaled(steps.log_rates(spells.x).exp().T, spells, self._frailty).T[live]
             return exposure.accumulate(rates, knots[:, :-1][live], knots[:, 1:][live], times)
         total = torch.zeros_like(times)
         for i, time in enumerate(times):
-            begun = Spells(*(column[spells.low < time] for column in spells))
-            total[i] = self.masses(begun._replace(high=begun.high.clamp(max=time)), view.context, exposure).sum()
+            begun = spells.take(spells.low < time)
+            total[i] = self._integrals(begun._replace(high=begun.high.clamp(max=time)), exposure).sum()
         return total
 
+    @property
+    def visits_candidates(self) -> bool:
+        context = self.setting.context
+        in_python = self.partners is not None and not self.partners.pools_in(context)
+        return context.restricted or in_python or 1 in self._roles
 
-def DyadClock(
-    hazard: Hazard,
-    features: Sequence[str] = (),
-    *,
-    calendar: Calendar | None = None,
-    frailty: Any = None,
-    replace: bool = False,
-    name: str = "repeat",
-) -> list[ClockTerm]:
-    """The paper's term: u→v restarts the wait for another u→v.
+    def outflow(self, outflows: Outflows) -> torch.Tensor:
+        if not self.clock.on_nodes:
+            return outflows.add_up(self.intensity(outflows.partners))
+        spells, hazard = self._hazards(outflows.sources, 0, of_node=True)
+        return outflows.sources.zeros().index_add(0, spells.rows, hazard)
 
-    `features` names features and covariates of the context. `frailty` is added to the log hazard: one value per node,
-    read at the source (the mean of both ends if undirected). The hazard adds to the base rate, or with `replace` takes
-    its place once the dyad has had an event.
-    """
-    return [ClockTerm(name, Clock(Trigger.DYAD, tuple(features)), hazard, calendar, frailty, replaces=replace)]
+    def propose(self, proposals: Proposals, request: Request) -> None:
+        proposals.clocks.append(self._proposals(proposals.rng, request))
 
+    def _proposals(self, rng: np.random.Generator, request: Request) -> ClockProposals:
+        context, exposure, linear = self.setting.context, self.setting.exposure(self.calendar), self._compiled_hazard
 
-def PairClock(
-    follow_up: Hazard | None = None,
-    reply: Hazard | None = None,
-    features: Sequence[str] = (),
-    *,
-    calendar: Calendar | None = None,
-    frailty: Any = None,
-) -> list[ClockTerm]:
-    """An event either way restarts two competing waits: for a follow-up in the same direction, and for a reply.
+        def firings(spells: Spells) -> torch.Tensor:
+            def integral(rows: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+                return self._integrals(spells.take(rows)._replace(high=ends), exposure)
 
-    Features and frailty describe the dyad that the hazard would produce. After events both ways at once, both
-    directions are replies.
-    """
-    hazards = {"follow-up": (Trigger.FOLLOW_UP, follow_up), "reply": (Trigger.REPLY, reply)}
-    return [
-        ClockTerm(name, Clock(trigger, tuple(features)), hazard, calendar, frailty)
-        for name, (trigger, hazard) in hazards.items()
-        if hazard is not None
-    ]
+            return first_firings(integral, spells.low, spells.high, self.name, rng)
 
-
-def _node_clock(
-    role: int,
-    after_sending: Hazard | None = None,
-    after_receiving: Hazard | None = None,
-    features: Sequence[str] = (),
-    *,
-    partners: PartnerRule | Sequence[PartnerRule] | None = None,
-    calendar: Calendar | None = None,
-    frailty: Any = None,
-) -> list[ClockTerm]:
-    """Any event of a node restarts the wait until it sends (`SenderClock`) or receives (`ReceiverClock`).
-
-    The other end comes from `partners`: one rule, or one for each hazard, by default uniform. Features and frailty
-    describe the clock's node. Sending and receiving at once counts as sending, and so does every undirected event.
-    """
-    hazards = {Trigger.SENDING: after_sending, Trigger.RECEIVING: after_receiving}
-    given = {trigger: hazard for trigger, hazard in hazards.items() if hazard is not None}
-    rules = partners if isinstance(partners, Sequence) else [partners or PartnerRule()] * len(given)
-    if len(rules) != len(given):
-        raise ValueError(
-            f"There are {len(given)} hazards but {len(rules)} partner rules. Give one rule, or one for each."
+        choice = self.partners
+        return ClockProposals(
+            clock=self.clock,
+            role=self.role,
+            exposure=exposure,
+            frailty=array_of(self._frailty),
+            edges=np.empty(0) if linear is None else linear.edges(context.timeline.tick).numpy(),
+            coefficients=np.empty((0, 0)) if linear is None else array_of(linear.coefficients),
+            firings=firings,
+            pool_weights=np.zeros(len(request.pools))
+            if choice is None
+            else choice.pool_weights(context, request.pools),
+            picker=None if choice is None else choice.picker(context, self.role, rng),
         )
-    terms = []
-    for (trigger, hazard), rule in zip(given.items(), rules, strict=True):
-        name = f"{('sender', 'receiver')[role]} after {trigger.name.lower()}"
-        terms.append(ClockTerm(name, Clock(trigger, tuple(features)), hazard, calendar, frailty, rule, role))
-    return terms
+
+    def _shown_edges(self) -> np.ndarray:
+        """Positive, finite edges of the hazard's pieces, or for a smooth hazard of the design's."""
+        design, steps = self.setting.context.design, self.hazard.as_piecewise()
+        cuts = design.cuts if steps is None else steps.cuts
+        if not cuts:
+            return np.array([design.span / 1e4, design.span])  # four decades
+        return np.array([min(cuts[0], design.span) / 3, *cuts, max(design.span, 1.5 * cuts[-1])])
+
+    def _log_hazards(self, elapsed: np.ndarray) -> np.ndarray:
+        """At average features in the first row, and with one more unit of each in turn. Shape (rows, elapsed)."""
+        x = torch.eye(1 + len(self.features), dtype=torch.float64)
+        x[:, 0] = 1.0
+        logs = self.hazard.log_hazard(torch.from_numpy(elapsed).repeat(len(x)), x.repeat_interleave(len(elapsed), 0))
+        return logs.view(len(x), -1).numpy()
+
+    def curve(self, first: Curve | None = None) -> Curve | None:
+        edges = self._shown_edges()
+        if first is not None:
+            elapsed = first.elapsed
+        elif self.hazard.as_piecewise() is None:
+            elapsed = np.geomspace(edges[0], edges[-1], CURVE_POINTS)
+        else:  # both ends of every piece, which is open on the left
+            elapsed = np.column_stack([edges[:-1] * (1 + 1e-9), edges[1:]]).ravel()
+        return Curve(elapsed, self._log_hazards(elapsed)[0])
+
+    def ratios(self, first: Ratios | None = None) -> Ratios | None:
+        if not self.features:
+            return None
+        edges = self._shown_edges() if first is None else first.edges
+        logs = self._log_hazards(np.sqrt(edges[:-1] * edges[1:]))
+        return Ratios(self.features, edges, logs[1:] - logs[:1])
 
 
-SenderClock, ReceiverClock = partial(_node_clock, 0), partial(_node_clock, 1)
-SenderClock.__doc__ = ReceiverClock.__doc__ = _node_clock.__doc__
+def _scaled(
+    values: torch.Tensor, spells: Spells, frailty: torch.Tensor, factors: torch.Tensor = NOTHING, cells: Any = None
+) -> torch.Tensor:
+    """Multiply the last dimension, one per spell, by the frailties and calendar factors. Either may be empty."""
+    if len(factors):
+        values = values * factors[cells]
+    return values * frailty[spells.nodes.long()].mean(1).exp() if len(frailty) else values

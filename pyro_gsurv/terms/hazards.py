@@ -12,11 +12,15 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from pyro_gsurv.terms.part import Part, as_tensor
+from pyro_gsurv.kernels.thinning import ON_TICK
+from pyro_gsurv.parts import ModelPart, as_constants, as_tensor
 
 
-class Hazard(Part):
+class Hazard(ModelPart):
     """Subclass this and write the two methods in torch. Fitting, scoring and simulation need nothing else."""
+
+    slot = "hazard"
+    overridable = (("log_hazard", "cumulative"), ("log_rates",))
 
     def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         """The log of the hazard at each positive `elapsed`."""
@@ -26,12 +30,25 @@ class Hazard(Part):
         """The integral of the hazard from 0 to each positive `elapsed`: minus the log of the survival function."""
         raise NotImplementedError
 
+    @property
+    def n_inputs(self) -> int | None:
+        """How many columns of `x` it takes, if that is known."""
+        return None
+
+    def as_piecewise(self) -> Piecewise | None:
+        """Itself, if its pieces tell the whole truth. A calendar can then be integrated exactly."""
+        return None
+
+    def as_log_linear(self) -> PiecewiseConstant | None:
+        """Itself, if it is of the one form that the kernels know."""
+        return None
+
 
 class Piecewise(Hazard):
     """A hazard that is constant between `cuts`. Pieces are closed on the right. On a grid, cuts move down to a tick."""
 
     def __init__(self, cuts: Any) -> None:
-        self.cuts = tuple(map(float, cuts))
+        self.cuts = as_constants(cuts, "Cut points")
         if not all(low < high for low, high in zip((0.0, *self.cuts), (*self.cuts, math.inf), strict=True)):
             raise ValueError(f"Cut points must be positive, finite and increasing, not {self.cuts}.")
 
@@ -39,8 +56,11 @@ class Piecewise(Hazard):
         """The log hazard in every piece, of shape (n, len(cuts) + 1)."""
         raise NotImplementedError
 
+    def as_piecewise(self) -> Piecewise | None:
+        return None if self.overrides("log_hazard") else self
+
     def edges(self, tick: float = 0.0) -> torch.Tensor:
-        cuts = [math.floor(cut / tick + 1e-6) * tick for cut in self.cuts] if tick else self.cuts
+        cuts = [math.floor(cut / tick + ON_TICK) * tick for cut in self.cuts] if tick else self.cuts
         return as_tensor([0.0, *cuts, math.inf])
 
     def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
@@ -55,6 +75,7 @@ class PiecewiseConstant(Piecewise):
     """The paper's hazard, ``exp(x @ coefficients[j])`` in piece j. `coefficients` is (pieces, 1 + features)."""
 
     dims = {"coefficients": 2}
+    saved_as = "piecewise constant"
 
     def __init__(self, cuts: Any, coefficients: Any) -> None:
         super().__init__(cuts)
@@ -68,12 +89,24 @@ class PiecewiseConstant(Piecewise):
     def log_rates(self, x: torch.Tensor) -> torch.Tensor:
         return x @ self.coefficients.T
 
+    @property
+    def n_inputs(self) -> int | None:
+        return self.coefficients.shape[-1] if self.as_log_linear() else None
+
+    def as_log_linear(self) -> PiecewiseConstant | None:
+        return None if self.overrides("log_hazard") or self.overrides("log_rates") else self
+
 
 class Exponential(PiecewiseConstant):
     """The constant hazard ``exp(x @ coefficients)``."""
 
+    saved_as = "exponential"
+
     def __init__(self, coefficients: Any) -> None:
         super().__init__((), as_tensor(coefficients).unsqueeze(-2))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"coefficients": self.coefficients.squeeze(-2)}
 
 
 class NeuralHazard(Piecewise):
@@ -83,6 +116,7 @@ class NeuralHazard(Piecewise):
     """
 
     dims = {"hidden": 2, "output": 2}
+    saved_as = "neural"
 
     def __init__(self, cuts: Any, hidden: Any, output: Any) -> None:
         super().__init__(cuts)
@@ -92,7 +126,17 @@ class NeuralHazard(Piecewise):
         return self.output[0] + torch.tanh(x @ self.hidden) @ self.output[1:]
 
 
-class _Shaped(Hazard):
+class _Smooth(Hazard):
+    """A hazard with the linear predictor ``x @ coefficients``."""
+
+    coefficients: torch.Tensor
+
+    @property
+    def n_inputs(self) -> int | None:
+        return None if self.overrides("log_hazard") else self.coefficients.shape[-1]
+
+
+class _Shaped(_Smooth):
     """A waiting time with one shape parameter, whose scale is ``exp(-x @ coefficients)``: higher is sooner."""
 
     dims = {"coefficients": 1, "shape": 0}
@@ -107,6 +151,8 @@ class _Shaped(Hazard):
 class Weibull(_Shaped):
     """Survival ``exp(-(t / scale) ** shape)`` with ``scale = exp(-x @ coefficients)``. Bursty for a shape below 1."""
 
+    saved_as = "weibull"
+
     def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         return self.shape * self._log_time(elapsed, x) + (self.shape / elapsed).log()
 
@@ -116,6 +162,8 @@ class Weibull(_Shaped):
 
 class LogLogistic(_Shaped):
     """Survival ``1 / (1 + (t / scale) ** shape)`` with ``scale = exp(-x @ coefficients)``."""
+
+    saved_as = "log-logistic"
 
     def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         return F.logsigmoid(self.shape * self._log_time(elapsed, x)) + (self.shape / elapsed).log()
@@ -127,6 +175,8 @@ class LogLogistic(_Shaped):
 class LogNormal(_Shaped):
     """The log of the waiting time is normal, with mean ``-x @ coefficients`` and standard deviation `shape`."""
 
+    saved_as = "log-normal"
+
     def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         z = self._log_time(elapsed, x) / self.shape
         return -z * z / 2 - (math.sqrt(2 * math.pi) * self.shape * elapsed).log() - torch.special.log_ndtr(-z)
@@ -135,10 +185,11 @@ class LogNormal(_Shaped):
         return -torch.special.log_ndtr(-self._log_time(elapsed, x) / self.shape)
 
 
-class Gompertz(Hazard):
+class Gompertz(_Smooth):
     """The hazard ``exp(x @ coefficients + growth * t)``. With negative growth, some spells never end."""
 
     dims = {"coefficients": 1, "growth": 0}
+    saved_as = "gompertz"
 
     def __init__(self, coefficients: Any, growth: Any) -> None:
         self.coefficients, self.growth = as_tensor(coefficients), as_tensor(growth)
@@ -147,7 +198,7 @@ class Gompertz(Hazard):
         return x @ self.coefficients + self.growth * elapsed
 
     def cumulative(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-        power = (self.growth * elapsed).clamp(max=600.0)
-        small = power.abs() < 1e-6
+        power = (self.growth * elapsed).clamp(max=600.0)  # its exponential is still finite
+        small = power.abs() < 1e-6  # where two terms of the series are exact to rounding
         safe = torch.where(small, 1.0, power)  # keeps the gradient finite at zero growth
         return (x @ self.coefficients).exp() * elapsed * torch.where(small, 1 + power / 2, safe.expm1() / safe)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +13,12 @@ import pandas as pd
 
 from pyro_gsurv import checks, storage
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.design import windows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.display import html_table
-from pyro_gsurv.inference.methods import Diagnostics
+from pyro_gsurv.inference.diagnostics import Diagnostics
+from pyro_gsurv.inference.guide import FisherNormal
 from pyro_gsurv.inference.program import Program
-from pyro_gsurv.models.learning import CAP_FACTOR
 from pyro_gsurv.process.distribution import CapWarning
 from pyro_gsurv.resources import require_memory
 from pyro_gsurv.results import (
@@ -33,34 +34,39 @@ from pyro_gsurv.results import (
 )
 from pyro_gsurv.results.likelihood import Observed
 from pyro_gsurv.results.posterior import Posterior
-from pyro_gsurv.terms.part import as_tensor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+EVENT_BYTES = 32  # in a network: its source, target, time and count
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """Draws of a model's parameters. `gs.fit`, `gs.from_parameters` and `gs.load` make one.
+    """Draws of a model's parameters. `gs.fit`, `gs.from_draws`, `gs.from_parameters` and `gs.load` make one.
 
     Rates are per day for datetimes, and otherwise per unit of the time column. Intervals are central, at `level`, and a
     fit with one draw (MAP, or parameters set by hand) has none: their ends are NaN. Nodes that the fit has not seen
     take their parameters from the population prior. Where a method takes `history`, the default is the training
-    network.
+    network. No method changes a fit.
+
+    Attributes
+    ----------
+    model
+        The program. None in a fit of your own program that was opened without it.
+    losses
+        One per step: for MAP minus the log posterior, and otherwise minus the guide's ELBO, both in model time.
     """
 
+    name: str
+    model: Program | None
     posterior: Posterior
     network: TemporalNetwork
     diagnostics: Diagnostics
+    losses: np.ndarray
+    _fingerprint: Mapping[str, Any] | None = None  # of the program that a loaded fit was saved with
+    _make_guide: Callable[[], FisherNormal] | None = None
     progress: bool = True
-
-    @property
-    def model(self) -> Program:
-        return self.posterior.program
-
-    @property
-    def name(self) -> str:
-        return getattr(self.model, "__name__", type(self.model).__name__)
 
     @property
     def context(self) -> Context:
@@ -69,7 +75,14 @@ class Fit:
     @property
     def draws(self) -> Mapping[str, np.ndarray]:
         """The raw draws of each site, in model time. Embeddings are not aligned here."""
-        return self.posterior.draws
+        return dict(self.posterior.draws.values)
+
+    @property
+    def guide(self) -> FisherNormal:
+        """A new copy of the default guide as it was trained, for stock `pyro.infer.SVI` and `Predictive`."""
+        if self._make_guide is None:
+            raise ValueError("Only a fit by SVI or NUTS with the default guide has one, and it is not saved.")
+        return self._make_guide()
 
     @property
     def converged(self) -> bool:
@@ -80,7 +93,7 @@ class Fit:
         line, report = self.context.timeline, self.diagnostics
         rows = [
             ("data", f"{len(self.network):,} events among {len(self.context.risk):,} nodes ({self.context.risk.kind})"),
-            ("terms", ", ".join(self.posterior.intensity(0).names)),
+            ("terms", ", ".join(self.posterior.intensity().names)),
             ("draws", f"{self.posterior.size:,}" + f" in {report.chains} chains" * (report.chains > 1)),
             *report.describe(),
             (
@@ -104,22 +117,25 @@ class Fit:
     def _history(self, history: TemporalNetwork | None) -> TemporalNetwork:
         return self.network if history is None else history
 
-    def _observed(self, network: TemporalNetwork | None, history: TemporalNetwork | None) -> Observed:
+    def _with_past(
+        self, network: TemporalNetwork | None, history: TemporalNetwork | None
+    ) -> tuple[TemporalNetwork, TemporalNetwork]:
+        """A window, and the log with its past: `history`, or itself if it carries one, or the training log."""
         network = self._history(network)
-        return Observed.of(
-            self.posterior,
-            network,
-            network if history is None and getattr(network, "n_past", 0) > 0 else self._history(history),
-        )
+        windows.require_network(network)
+        return network, network if history is None and network.n_past else self._history(history)
+
+    def _observed(
+        self, network: TemporalNetwork | None, history: TemporalNetwork | None, draws: int | None = None
+    ) -> Observed:
+        return Observed.of(self.posterior, *self._with_past(network, history), draws)
 
     def summary(self, level: float = 0.9, *, nodes: bool = False) -> pd.DataFrame:
         """Each parameter's mean, standard deviation and interval, in model time; for chains, `ess` and `r_hat`.
 
         With `nodes`, the per-node parameters too, with embeddings aligned as ``position``.
         """
-        return parameters.summary(
-            self.posterior, self.diagnostics.chains, bool(self.diagnostics.diverged), nodes, level
-        )
+        return parameters.summary(self.posterior, self.diagnostics, nodes, level)
 
     def to_arviz(self, groups: Sequence[str] = export.GROUPS) -> Any:
         """ArviZ data: `InferenceData` under ArviZ 0.23, a `DataTree` under 1.x.
@@ -128,8 +144,8 @@ class Fit:
         about equal numbers of timestamps. The predictive group simulates once per draw; name fewer `groups` to save
         that time.
         """
-        network = self.network if len(self.network) else None
-        return export.to_arviz(self.posterior, self.diagnostics, network, groups, self.progress)
+        program = self.model if storage.is_fitted_model(self._saved) else None
+        return export.to_arviz(self.posterior, program, self.diagnostics, self.network, groups, self.progress)
 
     def score(
         self,
@@ -140,10 +156,10 @@ class Fit:
     ) -> pd.DataFrame:
         """Score rows of source, target and time. Each sees the events of `history` strictly before its time.
 
-        ``intensity`` is the dyad's rate of events. ``probability`` is that over the source's rate to all the nodes of
-        `history`: if it acts now, is it towards this target? Both are posterior means, with ``_low`` and ``_high``, and
-        are 0 for a dyad that is not at risk. ``kind="intensity"`` is much cheaper, and ``level=None`` skips the
-        intervals.
+        ``intensity`` is the dyad's rate of events. ``probability`` is that over the source's rate to the nodes of
+        `history` that are fitted, declared or seen by then: if it acts now, is it towards this target? Both are
+        posterior means, with ``_low`` and ``_high``, and are 0 for a dyad that is not at risk. ``kind="intensity"`` is
+        much cheaper, and ``level=None`` skips the intervals.
         """
         return scoring.score(self.posterior, queries, self._history(history), kind, level, self.progress)
 
@@ -184,7 +200,7 @@ class Fit:
         self, network: TemporalNetwork | None = None, history: TemporalNetwork | None = None, seed: int = 0
     ) -> residuals.Residuals:
         """Time-rescaling residuals of the training window, or of another. On a grid they are randomised by `seed`."""
-        return residuals.residuals(self._observed(network, history), seed, self.progress)
+        return residuals.residuals(self._observed(network, history, residuals.DRAWS), seed, self.progress)
 
     def simulate(
         self,
@@ -205,17 +221,15 @@ class Fit:
         first, last = (
             None if time is None else self.context.timeline.axis.encode([time])[0].item() for time in (start, end)
         )
-        posterior, context = replicates.window_of(self.posterior, history, first, last, max_events)
-        typical = len(context.past) + min(
-            context.max_events,
-            len(self.network) * (context.end - context.start) / (self.context.end - self.context.start),
-        )
+        context = windows.capped(windows.simulated(self.context, history, first, last), max_events)
+        expected = len(self.network) * (context.end - context.start) / self.context.design.span
+        typical = len(context.window.past) + min(context.max_events, expected)
         require_memory(
-            32 * n * typical,
+            EVENT_BYTES * n * typical,
             f"{n:,} replicates",
             "Simulate fewer at a time, or use check(), which keeps only statistics.",
         )
-        networks = list(replicates.replicates(posterior, context, n, lambda network: network, seed, self.progress))
+        networks = list(replicates.replicates(self.posterior, context, n, lambda network: network, seed, self.progress))
         if capped := sum(network.capped for network in networks):
             message = f"{capped} of {n} replicates hit the cap of {context.max_events:,} events and end early."
             warnings.warn(f"{message} Raise max_events=.", CapWarning, stacklevel=2)
@@ -232,14 +246,16 @@ class Fit:
         level: float = 0.95,
         max_events: int | None = None,
     ) -> checks.Check:
-        """Compare the training network, or another window, with `n` replicates. For the `statistics` see `gs.check`."""
+        """Compare the training network, or another window, with `n` replicates. For the `statistics` see `gs.check`.
+
+        The replicates continue the same past that `log_likelihood` would use.
+        """
         checks.require_level(level)
-        observed = self._history(network)
+        observed, past = self._with_past(network, history)
         measure = checks.measurer(statistics, observed)
-        posterior, context, _ = self.posterior.window(observed, observed if history is None else history)
-        context = context.replace(max_events=max_events or max(context.max_events, CAP_FACTOR * len(observed)))
+        context = windows.capped(windows.observed(self.context, observed, past)[0], max_events)
         return checks.assemble(
-            measure, replicates.replicates(posterior, context, n, measure, seed, self.progress), level
+            measure, replicates.replicates(self.posterior, context, n, measure, seed, self.progress), level
         )
 
     def forecast(
@@ -272,11 +288,11 @@ class Fit:
         The unit is a covariate's own, 1 for an indicator, and otherwise a standard deviation of the capped, logged
         feature.
         """
-        return interpretation.hazard_ratios(self.posterior, level)
+        return interpretation.hazard_ratios(self.posterior, level)[interpretation.RATIO_COLUMNS]
 
     def shares(self, level: float = 0.9) -> pd.DataFrame:
         """The share of the training events that each term accounts for."""
-        return interpretation.shares(self._observed(None, None), level, self.progress)
+        return interpretation.shares(self._observed(None, None, interpretation.SHARE_DRAWS), level, self.progress)
 
     def explain(self, network: TemporalNetwork | None = None, history: TemporalNetwork | None = None) -> pd.DataFrame:
         """Each event's intensity, surprise, likeliest ``cause``, and the probability that each term produced it.
@@ -284,8 +300,8 @@ class Fit:
         ``surprise`` is -log2 of the chance that the dyad, at that intensity, has an event within the training log's
         mean gap between events.
         """
-        mean_gap = (self.context.end - self.context.start) / max(len(self.network), 1)
-        return interpretation.explain(self._observed(network, history), mean_gap)
+        mean_gap = self.context.design.span / max(len(self.network), 1)
+        return interpretation.explain(self._observed(network, history, interpretation.CAUSE_DRAWS), mean_gap)
 
     def embeddings(self) -> pd.DataFrame:
         """Each node's mean position over aligned draws, on principal axes, and ``sd``, its typical distance."""
@@ -297,35 +313,19 @@ class Fit:
 
     def plot_hazard_ratios(self, level: float = 0.9) -> Figure:
         """Plot `hazard_ratios` in an early, a middle and a late piece."""
-        return plots.ratios(self.hazard_ratios(level), level)
+        return plots.ratios(interpretation.hazard_ratios(self.posterior, level), level)
 
     def plot_embeddings(self, groups: Mapping[Any, Any] | pd.Series | None = None, labels: int = 10) -> Figure:
         """Map `embeddings`, sized by activity, coloured by `groups` (node to group), with the busiest named."""
-        ends = self.context.encode(self.network)[:, :2].astype(np.int64)
-        activity = np.bincount(ends.ravel(), minlength=len(self.context.risk))
+        events = self.context.events_of(self.network)
+        activity = np.bincount(np.r_[events["source"], events["target"]], minlength=len(self.context.risk))
         return plots.embedding_map(self.embeddings(), activity, None if groups is None else pd.Series(groups), labels)
 
-    def _fingerprint(self) -> np.ndarray:
-        """Some numbers that the first draw gives, by which `gs.load` knows the program."""
-        window = self._observed(self.network.head(min(300, len(self.network))), self.network)
-        context, intensity = window.context, window.posterior.intensity(0, window.context)
-        one = as_tensor([1.0])
-        numbers = [
-            self.posterior.run(0).log_prior(),
-            intensity.log_batch(window.table.whole),
-            intensity.base.rates(context, context.ends(0)[:1], context.ends(1)[-1:]).log(),
-            sum(term.hazard.log_hazard(one, one.expand(1, 1 + len(term.clock.features))) for term in intensity.clocks),
-        ]
-        return np.array([float(number) for number in numbers])
-
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the draws, the context and the training events, replacing `path` only once the new file is whole."""
-        contents = {
-            "name": self.name,
-            "model": self.model if storage.can_save(self.model) else None,
-            "fingerprint": self._fingerprint(),
-            **{name: getattr(self.posterior, name) for name in ("context", "draws", "size", "seed")},
-            "network": self.network,
-            "diagnostics": self.diagnostics,
-        }
-        storage.write(path, contents)
+        """Write the draws, their terms and the training events, replacing `path` only once the new file is whole."""
+        storage.save(path, self._saved)
+
+    @property
+    def _saved(self) -> storage.Saved:
+        fields = self.name, self.model, self.posterior, self.network, self.diagnostics, self.losses, self._fingerprint
+        return storage.Saved(*fields)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.design.context import Context
+from pyro_gsurv.data import RiskSet
 
-BLOCK = 1 << 19
-TILE = 2048
+BLOCK = 1 << 19  # dyads at a time, which keeps their tensors to tens of megabytes
+TILE = 2048  # partners whose embeddings fit in the processor's cache
 
 
 class Dyads(NamedTuple):
@@ -40,6 +40,12 @@ class Dyads(NamedTuple):
             v = self.order[np.arange(n.sum()) + np.repeat(self.runs[rows, 1] - np.cumsum(n) + n, n)]
             yield (np.r_[u, v], np.r_[v, u], np.r_[weights, weights]) if self.both_ways else (u, v, weights)
 
+    def blocks_with_loops(self, risk: RiskSet) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The `blocks`, followed by every self-loop if those are at risk."""
+        yield from self.blocks()
+        if risk.self_loops:
+            yield np.arange(len(risk)), np.arange(len(risk)), np.ones(len(risk))
+
 
 def _runs(*columns: np.ndarray | int) -> np.ndarray:
     return np.column_stack(np.broadcast_arrays(*columns)).astype(np.int64)
@@ -54,15 +60,8 @@ def _tiled(runs: np.ndarray) -> np.ndarray:
     return np.concatenate([tile[tile[:, 1] < tile[:, 2]] for tile in tiles])
 
 
-def all_dyads(context: Context) -> Dyads:
-    if "dyads" not in context.cache:
-        context.cache["dyads"] = sample_dyads(context, len(context.risk), np.zeros(len(context.risk)), None)
-    return context.cache["dyads"]
-
-
-def sample_dyads(context: Context, width: int, activity: np.ndarray, rng: np.random.Generator | None) -> Dyads:
+def sample_dyads(risk: RiskSet, width: int, activity: np.ndarray, rng: np.random.Generator | None) -> Dyads:
     """Every dyad of the `width` most active nodes, and about `width` more for each other node, at random."""
-    risk = context.risk
 
     def arrange(nodes: np.ndarray) -> np.ndarray:
         nodes = nodes[np.argsort(-activity[nodes], kind="stable")]
@@ -70,13 +69,13 @@ def sample_dyads(context: Context, width: int, activity: np.ndarray, rng: np.ran
 
     if risk.pairs is not None:
         u, v = risk.pairs.T
-        listed = risk.pairs[(u != v if risk.directed else u < v) & ~np.isin(risk.pairs, context.visitors).any(1)]
+        listed = risk.pairs[u != v if risk.directed else u < v]
         n = len(listed)
         if rng is not None and n > 2 * width * len(risk):
             listed = listed[rng.integers(n, size=2 * width * len(risk))]
         return Dyads(listed[:0, 0], listed[:0], np.full(len(listed), n / max(len(listed), 1)), False, listed)
     if risk.bipartite:
-        sources, targets = arrange(context.ends(0)), arrange(context.ends(1))
+        sources, targets = (arrange(np.flatnonzero(risk.side == side)) for side in (0, 1))
         order, first = np.r_[sources, targets], len(sources)
         hubs, rest, tail = np.arange(min(width, first)), np.arange(width, first), min(first + width, len(order))
         size = min(width * max(1, len(targets) // first), len(order) - tail)
@@ -87,7 +86,7 @@ def sample_dyads(context: Context, width: int, activity: np.ndarray, rng: np.ran
         )
         weight = (len(order) - tail) / max(size, 1)
     else:
-        order = arrange(context.candidates)
+        order = arrange(np.arange(len(risk)))
         hubs, rest = np.arange(min(width, len(order))), np.arange(width, len(order))
         exact, sampled = (
             _runs(hubs, hubs + 1, len(order)),
@@ -98,3 +97,7 @@ def sample_dyads(context: Context, width: int, activity: np.ndarray, rng: np.ran
     exact = _tiled(exact)
     weights = np.r_[np.ones(len(exact)), np.full(len(sampled), weight)]
     return Dyads(order, np.r_[exact, sampled], weights, risk.directed and not risk.bipartite)
+
+
+def all_dyads(risk: RiskSet) -> Dyads:
+    return sample_dyads(risk, len(risk), np.zeros(len(risk)), None)

@@ -1,0 +1,143 @@
+"""The one place that decides a window, its past and its nodes. Nothing from after a window's end gets into it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pyro_gsurv.data import RiskSet, TemporalNetwork
+from pyro_gsurv.data.events import make_events
+from pyro_gsurv.design.context import Context
+
+CAP_FACTOR = 5  # a replicate with this many times the observed events has run away
+MAX_CAP = 2**28  # spells are numbered in 32 bits, and an event opens several
+
+
+def require_network(network: Any) -> None:
+    if not isinstance(network, TemporalNetwork):
+        raise TypeError(f"Expected a TemporalNetwork, not {type(network).__name__}. See TemporalNetwork.from_frame.")
+
+
+def resolve(
+    fitted: Context, start: float, end: float, history: TemporalNetwork | None, seen: int, *more: RiskSet
+) -> Context:
+    """The fitted design, for the raw timestamps from `start` to `end` that follow the first `seen` events of `history`.
+
+    The nodes are the fitted ones, then those of the `more` risk sets, then those that the history had shown by then.
+    """
+    line, risk = fitted.timeline, fitted.risk
+    for other in more:
+        risk = risk.extend(other)
+    if history is not None:
+        line.axis.matches(history.axis)
+        risk = risk.extend(_known_nodes(fitted, history, seen, end)[0])
+    past = make_events() if history is None else fitted.replace(risk=risk).events_of(history, seen)
+    low, high = map(float, line.interval(line.encode(start), line.encode(end)))
+    low = max([low, *past["time"][-1:].tolist()])
+    return fitted.replace(risk=risk, start=low, end=max(high, low), past=past)
+
+
+def _known_nodes(fitted: Context, network: TemporalNetwork, seen: int, end: float) -> tuple[RiskSet, np.ndarray]:
+    """The nodes that are fitted, declared to enter by `end`, or in the first `seen` events, and since when.
+
+    They come in the order in which they became known. The times are in model time.
+    """
+    risk, line = network.risk, fitted.timeline
+    if risk.kind != fitted.risk.kind:
+        fitted.risk.extend(risk)  # raises, and names both kinds
+    since = np.full(len(risk), np.inf)
+    new = np.ones(0, bool) if risk is fitted.risk else fitted.risk.positions(risk) < 0
+    if not new.any():
+        return risk, -since
+    times = line.encode(network.time[:seen])
+    for nodes in (network.source[:seen], network.target[:seen]):
+        np.minimum.at(since, nodes, times)
+    declared = np.ones(len(risk), bool) if network.declared is None else network.declared.copy()
+    if risk.entry is not None:
+        declared &= risk.entry <= end
+    since[declared] = Context(risk, 0.0, timeline=line).presence[declared, 0]
+    since[~new] = -np.inf
+    order = np.argsort(since, kind="stable")[: np.count_nonzero(since < np.inf)]
+    return risk.take(order)[0], since[order]
+
+
+def observed(
+    fitted: Context, network: TemporalNetwork, history: TemporalNetwork | None = None
+) -> tuple[Context, np.ndarray]:
+    """The context of a network's window, and its events there. The past is the network's own, or else `history`'s."""
+    require_network(network)
+    fitted.timeline.axis.matches(network.axis)
+    if history is None or history is network:
+        history, seen = network, network.n_past
+    else:
+        require_network(history)
+        fitted.timeline.axis.matches(history.axis)
+        latest = network.time[network.n_past - 1] if network.n_past else -np.inf
+        if latest > history.raw_end:
+            raise ValueError(
+                "The history ends before events that this network carries as its past. "
+                "Pass the whole log as history=, or leave it out."
+            )
+        seen = int(np.searchsorted(history.time, network.raw_start, "right" if latest == network.raw_start else "left"))
+    own = _known_nodes(fitted, network, len(network.time), network.raw_end)[0]
+    context = resolve(fitted, network.raw_start, network.raw_end, history, seen, own)
+    events = context.events_of(network)[network.n_past :]
+    if len(events) and not context.timeline.tick and events["time"][-1] > context.end:
+        context = context.replace(end=events["time"][-1])  # nanoseconds that were nudged apart
+    return context.replace(max_events=max(fitted.max_events, CAP_FACTOR * len(events))), events
+
+
+def simulated(fitted: Context, history: TemporalNetwork | None, start: Any, end: Any) -> Context:
+    """The context of a simulation: of the training window, or from `start` or the history's end. Times are raw."""
+    line = fitted.timeline
+    if history is not None:
+        require_network(history)
+        if end is None:
+            raise ValueError("To continue a history, say until when with end=.")
+    if start is not None:
+        seen = 0 if history is None else int(np.searchsorted(history.time, start))
+        context = resolve(fitted, start, line.decode(fitted.end).item() if end is None else end, history, seen)
+    elif history is not None:
+        context = resolve(fitted, history.raw_end, end, history, len(history.time))
+        # The history's last instant was observed, even if nothing happened in it.
+        context = context.replace(start=float(np.clip(line.close(history.raw_end), context.start, context.end)))
+    else:
+        context = fitted.replace(end=fitted.end if end is None else max(fitted.start, line.close(end)))
+    if context.end <= context.start:
+        raise ValueError(
+            "There is no time to simulate in. Give an end= after the start, or after the end of the history."
+        )
+    longer = max(1.0, (context.end - context.start) / fitted.design.span)
+    return context.replace(max_events=math.ceil(fitted.max_events * longer))
+
+
+def capped(context: Context, max_events: int | None) -> Context:
+    """The context with the user's cap on a simulation's events, if there is one."""
+    cap = context.max_events if max_events is None else max_events
+    if not isinstance(cap, int | np.integer) or not 0 < cap < MAX_CAP:
+        raise ValueError(f"The cap must be a whole number from 1 to {MAX_CAP:,}, not {cap!r}. Set max_events=.")
+    return context.replace(max_events=int(cap))
+
+
+def scored(
+    fitted: Context, history: TemporalNetwork, end: float, sources: Any, targets: Any
+) -> tuple[Context, np.ndarray]:
+    """The context of queries on these nodes up to the raw time `end`, and the history's events until then.
+
+    A node of the history is a candidate for a partner once it is known. Other nodes can be scored, but never are.
+    """
+    require_network(history)
+    fitted.timeline.axis.matches(history.axis)
+    seen = int(np.searchsorted(history.time, end))
+    known, since = _known_nodes(fitted, history, seen, end)
+    # The history's own word on who is at risk also holds for nodes that are asked about before they are known.
+    asked = np.r_[history.risk.locate(sources, 0), history.risk.locate(targets, 1)]
+    later = history.risk.take(np.union1d(history.risk.positions(known), asked[asked >= 0]))[0]
+    context = resolve(fitted, min(history.raw_start, end), end, history, min(history.n_past, seen), known, later)
+    risk = context.risk.with_nodes(sources, 0).with_nodes(targets, 1)
+    joined = np.full(len(risk), np.inf)
+    joined[risk.positions(known)] = since
+    context = context.replace(risk=risk, joined=joined)
+    return context, context.events_of(history, seen)

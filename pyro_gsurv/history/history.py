@@ -1,0 +1,239 @@
+"""Owns the compiled state: gives it room, drives it through a log, and adds the statistics written in Python."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyro_gsurv.data.events import EVENT, count_before, make_events
+from pyro_gsurv.design.context import Context
+from pyro_gsurv.history.following import Follower
+from pyro_gsurv.history.requests import TRIGGERS, Request
+from pyro_gsurv.kernels import querying
+from pyro_gsurv.kernels.advancing import open_first_spells
+from pyro_gsurv.kernels.codes import CLOCK, STATISTIC, Code, Pool
+from pyro_gsurv.kernels.partners import MAX_PATHS
+from pyro_gsurv.kernels.querying import BroadcastRules, Detail, Lookups
+from pyro_gsurv.kernels.state import LONG_AGO, N_SPELLS, State, reindex
+from pyro_gsurv.statistics.statistic import Statistic
+
+# The work of one call of a kernel is bounded, so that Ctrl-C is heard.
+CHUNK = 20_000  # events or queries
+CHUNK_VISITS = 5_000_000  # queries times nodes, where each query visits every node
+
+_EDGE_ARRAYS = ("edge", "edge_time", "edge_pace", "edge_sum", "edge_spell")
+_SPELL_ARRAYS = ("spell", "spell_time", "spell_x")
+_LOG_ARRAYS = ("log", "log_weight")
+_UNDECAYED_POOLS = (Pool.FRIENDS, Pool.UNIFORM)
+
+
+def dyad_covariates(context: Context, names: Sequence[str], u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """The named covariates of the dyads u→v, of shape (dyads, names)."""
+    rows = _compile([context.design.statistic(name) for name in names], [], context)
+    out = np.empty((len(u), len(names)))
+    querying.covariates(context.schema, rows["code"].copy(), rows["column"].copy(), u, v, out)
+    return out
+
+
+def _compile(statistics: Sequence[Statistic], half_lives: Sequence[float], context: Context) -> np.ndarray:
+    rows = np.zeros(len(statistics), STATISTIC)
+    for row, statistic in zip(rows, statistics, strict=True):
+        fields = statistic.compiled(half_lives, context.covariates) or {"code": Code.IN_PYTHON}
+        for name, value in fields.items():
+            row[name] = value
+    return rows
+
+
+def _follower(statistics: Sequence[Statistic], rows: np.ndarray, context: Context) -> Follower | None:
+    columns = {column: one for column, one in enumerate(statistics) if rows["code"][column] == Code.IN_PYTHON}
+    return Follower(columns, context.risk) if columns else None
+
+
+def grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
+    """The array, or a longer one that begins with its first `used` rows."""
+    if needed <= len(array):
+        return array
+    larger = np.zeros((max(needed, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
+    larger[:used] = array[:used]
+    return larger
+
+
+class History:
+    """What a request needs to know of the events so far. `position` counts those of the log that are taken in."""
+
+    def __init__(self, context: Context, request: Request, simulating: bool = False) -> None:
+        self.context = context
+        self.request = request
+        self.position = 0
+        frozen = [[context.design.statistic(one) for one in clock.features] for clock in request.clocks]
+        current = [context.design.statistic(one) for one in request.statistics]
+        lives = {life for group in (*frozen, current) for statistic in group for life in statistic.half_lives()}
+        lives |= {life for pool, life in request.pools if pool not in _UNDECAYED_POOLS}
+        half_lives = sorted(lives) or [math.inf]
+
+        features = np.zeros((len(frozen), max(map(len, frozen), default=0)), STATISTIC)
+        self.spell_followers: dict[int, Follower] = {}
+        for number, (clock, statistics) in enumerate(zip(request.clocks, frozen, strict=True)):
+            if clock.on_nodes and (of_dyads := [one.label for one in statistics if one.of_dyad]):
+                raise ValueError(
+                    f"A node clock cannot use {of_dyads[0]!r}, which describes a dyad. Its node is the 'source'."
+                )
+            features[number, : len(statistics)] = _compile(statistics, half_lives, context)
+            if follower := _follower(statistics, features[number], context):
+                self.spell_followers[number] = follower
+        clocks = [(TRIGGERS[clock.trigger], len(clock.features), clock.on_nodes) for clock in request.clocks]
+        self.schema = context.schema._replace(
+            decay=np.log(2) / np.array(half_lives),
+            clocks=np.array(clocks, CLOCK),
+            features=features,
+            current=_compile(current, half_lives, context),
+        )
+        self.query_follower = _follower(current, self.schema.current, context)
+        pools = [(pool, 0 if pool in _UNDECAYED_POOLS else half_lives.index(life)) for pool, life in request.pools]
+        self.pools = np.array(pools, np.int64).reshape(-1, 2)
+        self.keeps_log = simulating and any(pool in (Pool.ACTIVE, Pool.POPULAR) for pool, _ in pools)
+
+        self.path_ends = np.zeros(MAX_PATHS + 1, np.int64)
+        self.rows = np.zeros((2, len(context.risk)))
+        self.state = _empty_state(len(context.risk), len(half_lives), *features.shape)
+        self.reserve(len(context.risk))
+        open_first_spells(self.schema, self.state)
+        self.freeze(make_events(), 0)
+
+    @classmethod
+    def at_start(cls, context: Context, request: Request) -> History:
+        """A history of the window's past, ready to be given the window's own events as its log."""
+        history = cls(context, request, simulating=True)
+        history.advance(context.window.past)
+        history.forget_closed_spells()
+        history.position = 0
+        return history
+
+    @property
+    def n_spells(self) -> int:
+        return int(self.state.sizes[N_SPELLS])
+
+    def reserve(self, events: int) -> None:
+        """Make room for this many more events."""
+        state = self.state
+        edges, spells, logged = state.sizes.tolist()
+        room = dict.fromkeys(_EDGE_ARRAYS, (edges, edges + 2 * events))
+        room |= dict.fromkeys(_SPELL_ARRAYS, (spells, spells + 2 * events * len(self.request.clocks)))
+        if self.keeps_log:
+            room |= dict.fromkeys(_LOG_ARRAYS, (logged, logged + 2 * events))
+        changes = {name: grown(getattr(state, name), *sizes) for name, sizes in room.items()}
+        if edges + 2 * events > len(state.lookup):  # it stays at most half full
+            changes["lookup"] = np.zeros((1 << int(edges + 2 * events).bit_length(), 2), np.int64)
+            reindex(state.lookup, changes["lookup"])
+        self.state = state._replace(**changes)
+
+    def forget_closed_spells(self) -> None:
+        """Keep only what the future depends on, with no spare room, so that copies are cheap."""
+        state = self.state
+        edges, spells, logged = state.sizes.tolist()
+        keep = np.flatnonzero(state.spell_time[:spells, 1] == np.inf)
+        renumbered = np.full(spells + 1, -1, np.int32)
+        renumbered[keep] = np.arange(len(keep))
+        rows = dict.fromkeys(_EDGE_ARRAYS, slice(edges)) | dict.fromkeys(_LOG_ARRAYS, slice(logged))
+        state = state._replace(**{name: getattr(state, name)[rows.get(name, keep)] for name in (*rows, *_SPELL_ARRAYS)})
+        self.state = state._replace(node_spell=renumbered[state.node_spell], edge_spell=renumbered[state.edge_spell])
+        state.sizes[N_SPELLS] = len(keep)
+
+    def copy(self) -> History:
+        other = copy.copy(self)
+        other.state = State(*(array.copy() for array in self.state))
+        other.path_ends = self.path_ends.copy()
+        other.rows = self.rows.copy()
+        other.spell_followers = {clock: follower.copy() for clock, follower in self.spell_followers.items()}
+        other.query_follower = self.query_follower and self.query_follower.copy()
+        return other
+
+    def freeze(self, events: np.ndarray, first_spell: int) -> None:
+        """Fill in the statistics written in Python, for the spells that these events have just opened."""
+        state = self.state
+        for clock, follower in self.spell_followers.items():
+            spells = first_spell + np.flatnonzero(state.spell[first_spell : self.n_spells, 0] == clock)
+            u, v = state.spell[spells, 1:].T
+            queries = make_events(u, np.where(v < 0, u, v), state.spell_time[spells, 0])
+            values = follower.follow(events, queries, count_before(events, queries["time"], inclusive=True))
+            state.spell_x[spells[:, None], 1 + np.array(follower.columns)] = values
+
+    def advance(self, log: np.ndarray, stop: int | None = None, restart: bool = True) -> None:
+        """Take in ``log[position:stop]``. With `restart` false the sums move on, but no spell opens or closes."""
+        self.query(log, make_events(), np.empty(0, np.int64), len(log) if stop is None else stop, restart)
+
+    def query(
+        self,
+        log: np.ndarray,
+        queries: np.ndarray,
+        seen: np.ndarray,
+        stop: int = 0,
+        restart: bool = True,
+        detail: np.ndarray | None = None,
+        rules: BroadcastRules | None = None,
+    ) -> Lookups:
+        """Answer each query from the first ``seen[q]`` events, then advance to `stop` if that is further.
+
+        `seen` must be sorted, no less than `position`, and never divide a timestamp.
+        """
+        request, n = self.request, len(queries)
+        rules = rules or BroadcastRules(np.zeros((0, len(self.pools))), np.zeros(0))
+        detail = np.full(n, Detail.SHARES, np.int8) if detail is None else detail
+        found = Lookups(
+            spell=np.full((n, len(request.clocks), 2), -1, np.int32),
+            shares=np.zeros((n, request.roles, 2, len(self.pools))),
+            reach=np.zeros((n, len(rules.weights), len(rules.sizes))),
+            statistics=np.zeros((n, len(request.statistics))),
+        )
+        # One compiled signature serves every caller.
+        log, queries = (np.require(events, EVENT, ["C", "W"]) for events in (log, queries))
+        seen = np.require(seen, np.int64, ["C", "W"])
+        times = log["time"]
+        stop = max(stop, seen[-1] if n else 0)
+        visits_all_nodes = (self.context.restricted and len(self.pools)) or len(rules.weights)
+        step = int(np.clip(CHUNK_VISITS // len(self.context.risk), 1, CHUNK)) if visits_all_nodes else CHUNK
+        done = 0
+        while self.position < stop or done < n:
+            goal = int(min(stop, self.position + CHUNK, *seen[done + step - 1 : done + step]))
+            while self.position < goal < stop and times[goal] == times[goal - 1]:
+                goal += 1
+            part = slice(done, min(done + step, int(np.searchsorted(seen, goal, side="right"))))
+            self.reserve(goal - self.position)
+            first_spell = self.n_spells
+            querying.query(
+                *(self.schema, self.state, log, self.position, goal, restart),
+                *(queries[part], seen[part], detail[part], self.pools, rules, self.path_ends, self.rows),
+                Lookups(*(array[part] for array in found)),
+            )
+            events = log[self.position : goal]
+            self.freeze(events, first_spell)
+            if follower := self.query_follower:
+                values = follower.follow(events, queries[part], seen[part] - self.position)
+                found.statistics[part, follower.columns] = values
+            self.position, done = goal, part.stop
+        return found
+
+
+def _empty_state(nodes: int, half_lives: int, clocks: int, features: int) -> State:
+    return State(
+        sizes=np.zeros(3, np.int64),
+        node=np.tile(np.array([-1, 0, 0, 0], np.int32), (nodes, 1)),
+        node_time=np.full((nodes, 3), 2 * LONG_AGO),  # before even the first spells
+        node_sum=np.zeros((nodes, half_lives, 4)),
+        node_spell=np.full((nodes, clocks), -1, np.int32),
+        lookup=np.zeros((64, 2), np.int64),
+        edge=np.zeros((0, 4), np.int32),
+        edge_time=np.zeros(0),
+        edge_pace=np.zeros(0),
+        edge_sum=np.zeros((0, half_lives)),
+        edge_spell=np.zeros((0, clocks), np.int32),
+        spell=np.zeros((0, 3), np.int32),
+        spell_time=np.zeros((0, 2)),
+        spell_x=np.zeros((0, 1 + features)),
+        total=np.append(np.zeros(half_lives), LONG_AGO),
+        log=np.zeros((0, 2), np.int32),
+        log_weight=np.zeros((0, half_lives)),
+    )

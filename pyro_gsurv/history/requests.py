@@ -1,0 +1,44 @@
+"""What a process asks the history to keep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pyro_gsurv.kernels.codes import Pool, Trigger
+from pyro_gsurv.statistics.statistic import Statistic
+
+DYAD_TRIGGERS = {"dyad": Trigger.DYAD, "follow_up": Trigger.FOLLOW_UP, "reply": Trigger.REPLY}
+NODE_TRIGGERS = {"sending": Trigger.SENDING, "receiving": Trigger.RECEIVING, "activity": Trigger.ACTIVITY}
+TRIGGERS = DYAD_TRIGGERS | NODE_TRIGGERS
+
+Pools = tuple[tuple[Pool, float], ...]
+Statistics = tuple[str | Statistic, ...]
+"""Statistics, or the names of the design's features and covariates."""
+
+
+class Clock(NamedTuple):
+    """The name of a trigger, and the statistics that its spells freeze."""
+
+    trigger: str
+    features: Statistics = ()
+
+    @property
+    def on_nodes(self) -> bool:
+        return self.trigger in NODE_TRIGGERS
+
+
+class Request(NamedTuple):
+    clocks: tuple[Clock, ...] = ()
+    pools: Pools = ()  # of partner rules, with their half-lives
+    roles: int = 0  # partner rules of the source only (1), or of both ends (2)
+    statistics: Statistics = ()  # read at the time of each query
+
+    @classmethod
+    def union(cls, requests: Iterable[Request]) -> Request:
+        clocks, pools, roles, statistics = zip(*requests, strict=True)
+        return cls(_distinct(clocks), _distinct(pools), max(roles), _distinct(statistics))
+
+
+def _distinct(groups: Iterable[tuple]) -> tuple:
+    return tuple(dict.fromkeys(item for group in groups for item in group))

@@ -1,0 +1,179 @@
+"""How events advance the compiled history, closing spells and opening the next."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pyro_gsurv.kernels.codes import DEGREE, IN, LATEST, OUT, Trigger
+from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.state import (
+    CONTACTS,
+    HEAD,
+    INCOMING_SIZE,
+    LAST_SIZE,
+    LONG_AGO,
+    N_EDGES,
+    N_LOGGED,
+    N_SPELLS,
+    NEXT,
+    OTHER,
+    PREVIOUS,
+    SIZE,
+    Schema,
+    State,
+    find_edge,
+    first_half,
+    pair_key,
+    pair_time,
+    reverse,
+    slot_of,
+)
+from pyro_gsurv.kernels.statistics import statistic
+
+
+@kernel
+def open_spell(schema: Schema, state: State, clock: int, u: int, v: int, edge: int, time: float) -> int:
+    spell = state.sizes[N_SPELLS]
+    state.sizes[N_SPELLS] += 1
+    state.spell[spell, 0], state.spell[spell, 1], state.spell[spell, 2] = clock, u, v
+    state.spell_time[spell, 0], state.spell_time[spell, 1] = time, np.inf
+    state.spell_x[spell, 0] = 1.0
+    for f in range(schema.clocks[clock].features):
+        state.spell_x[spell, f + 1] = statistic(schema, state, schema.features[clock, f], u, v, edge, time)
+    return spell
+
+
+@kernel
+def open_first_spells(schema: Schema, state: State) -> None:
+    """Open the spell that an activity clock has before a node's first event."""
+    for clock in range(len(schema.clocks)):
+        if schema.clocks[clock].trigger == Trigger.ACTIVITY:
+            for u in range(len(schema.side)):
+                if state.node_spell[u, clock] < 0:
+                    state.node_spell[u, clock] = open_spell(schema, state, clock, u, -1, -1, LONG_AGO)
+
+
+@inlined
+def _move_to_front(node: np.ndarray, edges: np.ndarray, u: int, edge: int, is_new: bool) -> None:
+    head = node[u, HEAD]
+    if head == edge:
+        return
+    if not is_new:
+        edges[edges[edge, PREVIOUS], NEXT] = edges[edge, NEXT]
+        if edges[edge, NEXT] >= 0:
+            edges[edges[edge, NEXT], PREVIOUS] = edges[edge, PREVIOUS]
+    edges[edge, NEXT] = head
+    if head >= 0:
+        edges[head, PREVIOUS] = edge
+    node[u, HEAD] = edge
+
+
+@inlined
+def _age_node(schema: Schema, state: State, u: int, time: float) -> None:
+    elapsed = time - state.node_time[u, DEGREE]
+    if elapsed > 0:
+        state.node[u, INCOMING_SIZE] = 0
+        state.node_time[u, DEGREE] = time
+        for h in range(len(schema.decay)):
+            factor = math.exp(-schema.decay[h] * elapsed)
+            for way in range(4):
+                state.node_sum[u, h, way] *= factor
+
+
+@kernel
+def _record(schema: Schema, state: State, u: int, v: int, time: float, size: int) -> None:
+    """Add the event u→v. An undirected event is recorded both ways, and each adds to its source's degree only."""
+    edge = find_edge(state.lookup, u, v)
+    is_new = edge < 0
+    if is_new:
+        first = state.sizes[N_EDGES]
+        state.sizes[N_EDGES] += 2
+        key = pair_key(u, v)
+        slot = slot_of(state.lookup, key)
+        state.lookup[slot, 0], state.lookup[slot, 1] = key, first
+        edge = first + (u > v)
+        state.edge[edge, OTHER], state.edge[reverse(edge), OTHER] = v, u
+        for end in range(first, first + 2):
+            state.edge_time[end] = LONG_AGO
+            for clock in range(len(schema.clocks)):
+                state.edge_spell[end, clock] = -1
+        state.node[u, CONTACTS] += u != v
+        state.node[v, CONTACTS] += u != v
+    _move_to_front(state.node, state.edge, u, edge, is_new)
+    if u != v:
+        _move_to_front(state.node, state.edge, v, reverse(edge), is_new)
+    _age_node(schema, state, u, time)
+    _age_node(schema, state, v, time)
+    since_pair, since_any = time - pair_time(state.edge_time, edge), time - state.total[-1]
+    logged = state.sizes[N_LOGGED]
+    if since_pair > 0 and not is_new:
+        state.edge_pace[first_half(edge)] = 1 / since_pair
+    for h in range(len(schema.decay)):
+        factor = 0.0 if is_new else math.exp(-schema.decay[h] * since_pair)
+        state.edge_sum[edge, h] = state.edge_sum[edge, h] * factor + 1.0
+        state.edge_sum[reverse(edge), h] *= factor
+        state.node_sum[u, h, OUT] += 1.0
+        state.node_sum[v, h, IN] += 1.0
+        state.node_sum[u, h, DEGREE] += 1.0
+        state.node_sum[v, h, DEGREE] += schema.directed and u != v
+        state.node_sum[u, h, LATEST] += 1.0 - factor
+        state.node_sum[v, h, LATEST] += (1.0 - factor) * (u != v)
+        state.total[h] = state.total[h] * math.exp(-schema.decay[h] * since_any) + 1.0
+        if len(state.log):
+            state.log_weight[logged, h] = math.log(state.total[h]) + schema.decay[h] * time
+    if len(state.log):
+        state.log[logged, 0], state.log[logged, 1] = u, v
+        state.sizes[N_LOGGED] += 1
+    state.total[-1] = state.edge_time[edge] = state.node_time[u, OUT] = state.node_time[v, IN] = time
+    state.edge[edge, SIZE] = state.node[u, LAST_SIZE] = size
+    state.node[v, INCOMING_SIZE] = max(state.node[v, INCOMING_SIZE], size)
+
+
+@kernel
+def _restart(schema: Schema, state: State, clock: int, u: int, v: int, edge: int, time: float) -> None:
+    """Close the clock's spell on the half-edge (or on the node u), and open the next if the trigger says so."""
+    trigger = schema.clocks[clock].trigger
+    live, key = (state.node_spell, u) if edge < 0 else (state.edge_spell, edge)
+    spell = live[key, clock]
+    if spell >= 0:
+        if state.spell_time[spell, 0] == time:  # one spell per timestamp
+            return
+        state.spell_time[spell, 1] = time
+    if trigger == Trigger.DYAD or trigger == Trigger.ACTIVITY:
+        opens = True
+    elif edge >= 0:
+        opens = (schema.directed and state.edge_time[reverse(edge)] == time) == (trigger == Trigger.REPLY)
+    else:
+        opens = (state.node_time[u, OUT] == time) == (trigger == Trigger.SENDING)
+    live[key, clock] = open_spell(schema, state, clock, u, v, edge, time) if opens else -1
+
+
+@kernel
+def advance(schema: Schema, state: State, events: np.ndarray, first: int, stop: int, restart: bool) -> None:
+    """Take in ``events[first:stop]``, sorted events that share one timestamp."""
+    time = events[first].time
+    message_end = first
+    size = 1
+    for row in range(first, stop):
+        u, v = events[row].source, events[row].target
+        if row == message_end and schema.directed:
+            while message_end < stop and events[message_end].source == u:
+                message_end += 1
+            size = message_end - row
+        _record(schema, state, u, v, time, size)
+        if not schema.directed and u != v:
+            _record(schema, state, v, u, time, size)
+    for row in range(first, stop if restart else first):
+        u, v = events[row].source, events[row].target
+        edge = find_edge(state.lookup, u, v)
+        for clock in range(len(schema.clocks)):
+            trigger = schema.clocks[clock].trigger
+            if schema.clocks[clock].on_nodes:
+                _restart(schema, state, clock, u, -1, -1, time)
+                _restart(schema, state, clock, v, -1, -1, time)
+            else:
+                _restart(schema, state, clock, u, v, edge, time)
+                if trigger != Trigger.DYAD and schema.directed and not schema.bipartite and u != v:
+                    _restart(schema, state, clock, v, u, reverse(edge), time)

@@ -1,0 +1,156 @@
+"""The built-in statistics, read from the compiled history at any time from its latest event on."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from pyro_gsurv.kernels.codes import DEGREE, OUT, Code
+from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.state import (
+    CONTACTS,
+    HEAD,
+    INCOMING_SIZE,
+    LAST_SIZE,
+    NEXT,
+    OTHER,
+    RECENT,
+    SIZE,
+    Schema,
+    State,
+    find_edge,
+    first_half,
+    pair_time,
+    position_in,
+    reverse,
+)
+
+
+@kernel
+def covariate(schema: Schema, code: int, column: int, u: int, v: int) -> float:
+    """A covariate of the dyad u→v, or of the node u if v is -1."""
+    first, second = schema.attributes[column, 0], schema.attributes[column, 1]
+    if v < 0:
+        return first[u] * second[u]
+    if code == Code.SAME:
+        return 1.0 if first[u] == second[v] else 0.0
+    if code == Code.DIFFERENCE:
+        return abs(first[u] - second[v])
+    if code == Code.RELATION:
+        found = position_in(schema.relation_keys, (column * len(schema.side) + u) * len(schema.side) + v)
+        return schema.relation_values[found] if found >= 0 else 0.0
+    return first[u] * second[v] + (0.0 if schema.directed else first[v] * second[u])
+
+
+@kernel
+def _common_neighbours(state: State, u: int, v: int, time: float, decay: float, cap: float) -> float:
+    # Walking the shorter list, and no further than the cap, keeps hubs cheap.
+    if state.node[u, CONTACTS] > state.node[v, CONTACTS]:
+        u, v = v, u
+    total, edge = 0.0, state.node[u, HEAD]
+    while edge >= 0 and total < cap:
+        w = state.edge[edge, OTHER]
+        other = find_edge(state.lookup, v, w) if w != u and w != v else -1
+        if other >= 0:
+            total += math.exp(
+                -decay * (time - max(pair_time(state.edge_time, edge), pair_time(state.edge_time, other)))
+            )
+        edge = state.edge[edge, NEXT]
+    return total
+
+
+@kernel
+def _three_paths(state: State, u: int, v: int, time: float, decay: float, cap: float) -> float:
+    """Paths u-a-b-v, each decayed from the latest event on u-a or b-v, over the recent contacts a of u and b of v."""
+    total, near = 0.0, state.node[u, HEAD]
+    for _ in range(RECENT):
+        if near < 0 or total >= cap:
+            break
+        a, far = state.edge[near, OTHER], state.node[v, HEAD]
+        for _ in range(RECENT):
+            if far < 0 or a == v:
+                break
+            b = state.edge[far, OTHER]
+            if b != u and find_edge(state.lookup, a, b) >= 0:
+                total += math.exp(
+                    -decay * (time - max(pair_time(state.edge_time, near), pair_time(state.edge_time, far)))
+                )
+            far = state.edge[far, NEXT]
+        near = state.edge[near, NEXT]
+    return total
+
+
+@inlined
+def _decayed(value: float, decay: float, elapsed: float) -> float:
+    return value * math.exp(-decay * elapsed) if elapsed > 0 else value
+
+
+@inlined
+def degree(schema: Schema, state: State, u: int, h: int, way: int, time: float) -> float:
+    return _decayed(state.node_sum[u, h, way], schema.decay[h], time - state.node_time[u, DEGREE])
+
+
+@inlined
+def traffic(schema: Schema, state: State, h: int, time: float) -> float:
+    """The decayed number of events in the whole network."""
+    return _decayed(state.total[h], schema.decay[h], time - state.total[-1])
+
+
+@inlined
+def _sent_last(state: State, u: int) -> bool:
+    return state.node[u, HEAD] >= 0 and state.node_time[u, OUT] == state.node_time[u, DEGREE]
+
+
+@inlined
+def _raw(schema: Schema, state: State, row: Any, cap: float, u: int, v: int, edge: int, time: float) -> float:
+    code, h = row.code, row.column
+    if code == Code.DEGREE:
+        of_source = degree(schema, state, u, h, row.way, time)
+        if v < 0:
+            return of_source
+        of_target = degree(schema, state, v, h, row.way, time)
+        if not schema.directed:  # the busier end is the source, whatever the labels
+            of_source, of_target = max(of_source, of_target), min(of_source, of_target)
+        return of_target if row.of_target else of_source
+    if code == Code.COMMON_NEIGHBOURS:
+        if schema.bipartite:
+            return _three_paths(state, u, v, time, schema.decay[h], cap)
+        return _common_neighbours(state, u, v, time, schema.decay[h], cap)
+    if code == Code.CONTACTS:
+        return max(state.node[u, CONTACTS], state.node[v, CONTACTS] if v >= 0 and not schema.directed else 0)
+    if code == Code.LAST_SIZE:
+        return state.node[u, LAST_SIZE]
+    if code == Code.SELF_LOOP:
+        return u == v
+    if code == Code.SILENT:
+        return state.node[u, HEAD] < 0
+    if code == Code.SENT:
+        return _sent_last(state, u)
+    if code == Code.MESSAGE_SIZE and v < 0:
+        return max(state.node[u, LAST_SIZE] if _sent_last(state, u) else 0, state.node[u, INCOMING_SIZE])
+    if edge < 0:  # the rest describe the pair's own events
+        return 0.0
+    latest = pair_time(state.edge_time, edge)
+    if code == Code.VOLUME:
+        return _decayed(state.edge_sum[edge, h], schema.decay[h], time - latest)
+    if code == Code.REVERSE_VOLUME:
+        return _decayed(state.edge_sum[reverse(edge), h], schema.decay[h], time - latest)
+    if code == Code.PACE:
+        return state.edge_pace[first_half(edge)] * math.log(2) / schema.decay[h]
+    forth = state.edge[edge, SIZE] if state.edge_time[edge] == latest else 0
+    back = state.edge[reverse(edge), SIZE] if state.edge_time[reverse(edge)] == latest else 0
+    return max(forth, back)
+
+
+@inlined
+def statistic(schema: Schema, state: State, row: Any, u: int, v: int, edge: int, time: float) -> float:
+    """The value that a row of `STATISTIC` gives the dyad u→v, whose half-edge is `edge`, or the node u if v is -1."""
+    if row.code == Code.IN_PYTHON:
+        return math.nan
+    if row.is_covariate:
+        return covariate(schema, row.code, row.column, u, v)
+    factor = 1.0
+    if row.typical:
+        factor = row.typical / (max(traffic(schema, state, row.column, time), 1.0) if time <= row.until else row.final)
+    value = factor * _raw(schema, state, row, row.cap / factor, u, v, edge, time)
+    return (math.log(1.0 + min(value, row.cap)) - row.center) / row.scale

@@ -1,0 +1,159 @@
+"""How a node that acts picks its partner."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pyro_gsurv.data.events import make_events
+from pyro_gsurv.design.context import Context
+from pyro_gsurv.history.history import History
+from pyro_gsurv.history.queries import Queries, read_queries, require_room
+from pyro_gsurv.history.requests import Pools, Request
+from pyro_gsurv.history.views import View
+from pyro_gsurv.parts import ModelPart, as_tensor
+from pyro_gsurv.terms.proposals import Picker
+
+
+class _Decisions(NamedTuple):
+    """The distinct nodes and times at which some rows of a view pick, each with all its candidates."""
+
+    candidates: Queries
+    is_candidate: torch.Tensor  # (decisions, nodes), true once for each row of `candidates`
+    picked: Queries  # one per row
+    decision: torch.Tensor
+    is_outsider: torch.Tensor  # the picked partner is not among the candidates
+
+
+class Choice(ModelPart):
+    """A distribution over a node's partners at risk. Subclass this, and write `log_weight` in torch.
+
+    Such a choice is evaluated for every candidate at every event, so it suits small networks.
+
+    Attributes
+    ----------
+    statistics
+        What it reads of the history: instances of `gs.Statistic`, or names of features and covariates.
+    """
+
+    slot = "choice"
+    statistics: Sequence[Any] = ()
+
+    def log_weight(self, queries: Queries) -> torch.Tensor:
+        """Each query's source picks its target with a chance proportional to the exponential of this.
+
+        The source is the node that picks, also on a receiver clock.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs the method log_weight(queries).")
+
+    def pools_in(self, context: Context) -> Pools:
+        """The pools that the compiled history must keep for it. A choice written in Python has none."""
+        return ()
+
+    def pool_weights(self, context: Context, pools: Pools) -> np.ndarray:
+        """Its weights, laid out over a longer list of pools."""
+        return np.zeros(len(pools))
+
+    def probability(self, view: View, role: int, rows: torch.Tensor, key: Hashable) -> torch.Tensor:
+        """The chance of the partner of each of these rows of the view, which `key` identifies."""
+        decisions = view.memo(("choice", role, key, *self.statistics), lambda: self._decisions(view, role, rows))
+        table = torch.full(decisions.is_candidate.shape, -torch.inf, dtype=torch.float64, device=view.device)
+        totals = table.masked_scatter(decisions.is_candidate, self._log_weight(decisions.candidates)).logsumexp(1)
+        own, total = self._log_weight(decisions.picked), totals[decisions.decision]
+        return (own - torch.where(decisions.is_outsider, torch.logaddexp(own, total), total)).exp()
+
+    def picker(self, context: Context, role: int, rng: np.random.Generator) -> Picker | None:
+        """Draws partners during one simulation. None if the compiled loop does."""
+        history = History.at_start(context, Request(statistics=tuple(self.statistics)))
+
+        def pick(events: np.ndarray, node: int, time: float, size: int) -> np.ndarray:
+            partners = np.flatnonzero(_may_pick(context, role, np.array([node]), np.array([time]))[0])
+            queries = make_events(node, partners, time)
+            logs = self._log_weight(read_queries(history, events, queries, np.full(len(queries), len(events))))
+            chances = logs.softmax(0).numpy()
+            if not np.isfinite(chances).all():
+                raise ValueError(f"{type(self).__name__}.log_weight is NaN or infinite. Check its formula.")
+            return rng.choice(partners, size, p=chances)
+
+        return pick
+
+    def _log_weight(self, queries: Queries) -> torch.Tensor:
+        logs = self.log_weight(queries)
+        if logs.shape != (len(queries),):
+            raise ValueError(
+                f"{type(self).__name__}.log_weight must give one value per query, of shape ({len(queries)},), "
+                f"not {tuple(logs.shape)}."
+            )
+        return logs.double()
+
+    def _decisions(self, view: View, role: int, rows: torch.Tensor) -> _Decisions:
+        context, statistics, chosen = view.context, tuple(self.statistics), rows.cpu().numpy()
+        picker, partner = (view.target, view.source) if role else (view.source, view.target)
+        picker, partner, time, seen = (column[chosen] for column in (picker, partner, view.time, view.seen))
+        _, first, decision = np.unique(np.c_[seen, time, picker], axis=0, return_index=True, return_inverse=True)
+        require_room(len(first) * len(context.risk), len(statistics), f"The choice {type(self).__name__}")
+        is_candidate = _may_pick(context, role, picker[first], time[first])
+        owner, candidate = np.nonzero(is_candidate)
+        owner = first[owner]
+        return _Decisions(
+            candidates=view.read(statistics, make_events(picker[owner], candidate, time[owner]), seen[owner]),
+            is_candidate=view.tensor(is_candidate),
+            picked=view.read(statistics, make_events(picker, partner, time), seen),
+            decision=view.tensor(decision),
+            is_outsider=view.tensor(~is_candidate[decision, partner]),
+        )
+
+
+def _may_pick(context: Context, role: int, pickers: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each picker at its time, which nodes are candidates and at risk with it. Shape (pickers, nodes)."""
+    n = len(context.risk)
+    picker, partner, time = pickers.repeat(n), np.tile(np.arange(n), len(pickers)), times.repeat(n)
+    at_risk = context.at_risk(partner, picker, time) if role else context.at_risk(picker, partner, time)
+    return (at_risk & context.is_candidate(partner, time)).reshape(-1, n)
+
+
+class PartnerRule(Choice):
+    """A choice from a mixture of pools, with positive `weights`.
+
+    A pool is ``"uniform"``, ``"known"`` (all past contacts), ``"friends"`` (contacts of contacts), or one of ``sent``,
+    ``received``, ``recent``, ``present``, ``active`` and ``popular`` with a half-life of the context, as in
+    ``"sent_short"``. A pool counts in proportion to its weight and to how full it is, so an empty one drops out. The
+    uniform pool is required, so that there always is a partner.
+    """
+
+    dims = {"weights": 1}
+    saved_as = "partner rule"
+
+    def __init__(self, pools: Sequence[str] = ("uniform",), weights: Any = (1.0,)) -> None:
+        self.pools = tuple(pools)
+        self.weights = as_tensor(weights)
+        if "uniform" not in self.pools or self.weights.shape[-1:] != (len(self.pools),):
+            raise ValueError(f"A partner rule needs the pool 'uniform', and one weight for each of {self.pools}.")
+
+    def pools_in(self, context: Context) -> Pools:
+        known = context.design.pools
+        try:
+            return tuple(known[name] for name in self.pools)
+        except KeyError as error:
+            raise ValueError(f"There is no pool {error}. Choose from {', '.join(known)}.") from None
+
+    def pool_weights(self, context: Context, pools: Pools) -> np.ndarray:
+        own = self.weights.detach().cpu().numpy()
+        if not (own.min() >= 0 and own[self.pools.index("uniform")] > 0):
+            raise ValueError(f"A partner rule needs positive weights, not {own.tolist()}.")
+        return np.bincount([pools.index(pool) for pool in self.pools_in(context)], own, len(pools))
+
+    def probability(self, view: View, role: int, rows: torch.Tensor, key: Hashable) -> torch.Tensor:
+        def select() -> torch.Tensor:
+            columns = [view.history.request.pools.index(pool) for pool in self.pools_in(view.context)]
+            return view.tensor(view.lookups.shares[rows.cpu().numpy(), role][:, :, columns].transpose(2, 1, 0))
+
+        shares = view.memo(("shares", self.pools, role, key), select)
+        own, total = (self.weights.to(view.device) @ shares.flatten(1)).view(2, -1)
+        return own / total
+
+    def picker(self, context: Context, role: int, rng: np.random.Generator) -> Picker | None:
+        return None

@@ -1,0 +1,84 @@
+"""The clocks that programs are written with. Each gives a list of terms, one per hazard."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from pyro_gsurv.terms.calendar import Calendar
+from pyro_gsurv.terms.choices import Choice, PartnerRule
+from pyro_gsurv.terms.clocks import ClockTerm
+from pyro_gsurv.terms.hazards import Hazard
+
+
+def DyadClock(
+    hazard: Hazard,
+    features: Sequence[Any] = (),
+    *,
+    calendar: Calendar | None = None,
+    frailty: Any = None,
+    replace: bool = False,
+    name: str = "repeat",
+) -> list[ClockTerm]:
+    """The paper's term: u→v restarts the wait for another u→v.
+
+    `features` are statistics, or names of the context's features and covariates. `frailty` is added to the log hazard:
+    one value per node, read at the source (the mean of both ends if undirected). The hazard adds to the base rates, or
+    with `replace` takes their place once the dyad has had an event.
+    """
+    return [ClockTerm(name, "dyad", hazard, features, calendar, frailty, replaces=replace)]
+
+
+def PairClock(
+    follow_up: Hazard | None = None,
+    reply: Hazard | None = None,
+    features: Sequence[Any] = (),
+    *,
+    calendar: Calendar | None = None,
+    frailty: Any = None,
+) -> list[ClockTerm]:
+    """An event either way restarts two competing waits: for a follow-up in the same direction, and for a reply.
+
+    Features and frailty describe the dyad that the hazard would produce. After events both ways at once, both
+    directions are replies.
+    """
+    hazards = {"follow-up": ("follow_up", follow_up), "reply": ("reply", reply)}
+    return [
+        ClockTerm(name, trigger, hazard, features, calendar, frailty)
+        for name, (trigger, hazard) in hazards.items()
+        if hazard is not None
+    ]
+
+
+def _node_clock(
+    role: int,
+    after_sending: Hazard | None = None,
+    after_receiving: Hazard | None = None,
+    features: Sequence[Any] = (),
+    *,
+    partners: Choice | Sequence[Choice] | None = None,
+    calendar: Calendar | None = None,
+    frailty: Any = None,
+) -> list[ClockTerm]:
+    """Any event of a node restarts the wait until it sends (`SenderClock`) or receives (`ReceiverClock`).
+
+    The other end comes from `partners`: one choice, or one for each hazard, by default uniform. Features and frailty
+    describe the clock's node. Sending and receiving at once counts as sending, and so does every undirected event.
+    """
+    hazards = {"sending": after_sending, "receiving": after_receiving}
+    given = {trigger: hazard for trigger, hazard in hazards.items() if hazard is not None}
+    rules = partners if isinstance(partners, Sequence) else [partners or PartnerRule()] * len(given)
+    if len(rules) != len(given):
+        raise ValueError(
+            f"There are {len(given)} hazards but {len(rules)} partner rules. Give one rule, or one for each."
+        )
+    terms = []
+    for (trigger, hazard), rule in zip(given.items(), rules, strict=True):
+        name = f"{('sender', 'receiver')[role]} after {trigger}"
+        terms.append(ClockTerm(name, trigger, hazard, features, calendar, frailty, rule, role))
+    return terms
+
+
+SenderClock, ReceiverClock = partial(_node_clock, 0), partial(_node_clock, 1)
+SenderClock.__doc__ = ReceiverClock.__doc__ = _node_clock.__doc__

@@ -1,0 +1,279 @@
+"""The class that every term extends. Its methods work for any term; the built-in ones replace them by faster ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from pyro_gsurv.data.events import count_before, make_events
+from pyro_gsurv.design.context import Context
+from pyro_gsurv.design.dyads import BLOCK, Dyads
+from pyro_gsurv.history.history import History
+from pyro_gsurv.history.queries import Queries, read_queries, require_room
+from pyro_gsurv.history.requests import Clock, Request
+from pyro_gsurv.history.views import View
+from pyro_gsurv.kernels.querying import BroadcastRules
+from pyro_gsurv.parts import ModelPart, as_tensor
+from pyro_gsurv.terms.proposals import Proposals, first_firings
+from pyro_gsurv.terms.setting import Setting
+
+
+class Outflows(NamedTuple):
+    """Sources at times, whose intensities are to be summed over all candidates."""
+
+    sources: View
+    partners: View  # each source's contacts so far or, if some term `visits_candidates`, all its candidates
+    owner: torch.Tensor  # for each row of `partners`, its row in `sources`
+    rules: BroadcastRules | None  # whose reach `sources` holds
+
+    def add_up(self, intensity: torch.Tensor) -> torch.Tensor:
+        """From one value per partner to one per source."""
+        return self.sources.zeros().index_add(0, self.owner, intensity)
+
+
+class Curve(NamedTuple):
+    elapsed: np.ndarray
+    log_hazard: np.ndarray
+
+
+class Ratios(NamedTuple):
+    """The log factor on a term for one more unit of each statistic, in each piece of elapsed time."""
+
+    statistics: Sequence[Any]
+    edges: np.ndarray  # of the pieces; empty if elapsed time plays no part
+    logs: np.ndarray  # (statistics, pieces)
+
+
+class Embedding(NamedTuple):
+    position: torch.Tensor  # (nodes, dimensions)
+    is_rigid: bool  # whether only distances matter, so that draws may be shifted and rotated
+
+
+class _Stretches(NamedTuple):
+    """Every dyad at risk, in every gap between `edges` in which it is, in order of the gaps."""
+
+    queries: Queries  # at the start of each stretch
+    length: torch.Tensor
+    gap: np.ndarray
+    edges: np.ndarray
+
+
+class Term(ModelPart):
+    """One of the intensities that a process adds up. Subclass this, and write `rate` and `cumulative` in torch.
+
+    Such a term is evaluated for every dyad after every event, so it suits small networks. It is never asked about a
+    dyad that is not at risk.
+
+    Attributes
+    ----------
+    name
+        Its row in tables. By default the name of its class.
+    statistics
+        What it reads of the history: instances of `gs.Statistic`, or names of features and covariates.
+    label
+        What its events are, in words for a report.
+    """
+
+    slot = "term"
+    name: str
+    label: Any = ""
+    statistics: Sequence[Any] = ()
+    setting: Setting
+
+    per_node: ClassVar[tuple[str, ...]] = ()
+    """The parameters of a built-in term that have one row per node."""
+
+    is_base = False
+    sends_messages = False
+    """Whether one firing can be several events. Such a term has `log_messages`."""
+
+    def __init_subclass__(cls) -> None:
+        if not hasattr(cls, "name"):
+            cls.name = cls.__name__
+
+    def rate(self, queries: Queries) -> torch.Tensor:
+        """The expected events per unit of model time of each query's dyad, at its time."""
+        raise NotImplementedError(f"{type(self).__name__} needs the method rate(queries).")
+
+    def cumulative(self, queries: Queries, ahead: torch.Tensor) -> torch.Tensor:
+        """The integral of that rate from each query's time until a positive `ahead` later, if no event intervenes."""
+        raise NotImplementedError(f"{type(self).__name__} needs the method cumulative(queries, ahead).")
+
+    # What it needs
+
+    def validate(self, context: Context) -> None:
+        """Raise if it does not suit this context."""
+        for statistic in self.all_statistics():
+            context.design.statistic(statistic)
+
+    def request(self) -> Request:
+        """What the history must keep for it. A term written in Python reads its statistics by a pass of its own."""
+        return Request()
+
+    def all_statistics(self) -> tuple[Any, ...]:
+        return tuple(self.statistics)
+
+    def replaces_base(self) -> Clock | None:
+        """A clock whose open spells switch the base rates off."""
+        return None
+
+    def within(self, setting: Setting) -> Self:
+        """A copy for one evaluation of a process. The methods below need one."""
+        return self.replace(setting=setting)
+
+    # The likelihood
+
+    def intensity(self, view: View) -> torch.Tensor:
+        """The expected events per unit of time at each query; on a grid, the mean over its tick."""
+        tick = self.setting.context.timeline.tick
+        rows, queries = view.memo(("queries", *self.statistics), partial(self._at_risk, view))
+        if tick:
+            rate = self._cumulative(queries, torch.full_like(queries.time, tick)) / tick
+        else:
+            rate = self._checked(self.rate(queries), queries, "rate")
+        return view.zeros().index_add(0, rows, rate)
+
+    def firing_rate(self, view: View) -> torch.Tensor:
+        """As `intensity`, but a firing that is several events counts once, shared among its possible recipients."""
+        return self.intensity(view)
+
+    def log_messages(self, view: View, single: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        raise NotImplementedError
+
+    def batch_integral(self, view: View) -> torch.Tensor:
+        """A batch's share of the integral of the firing rate over the window. `dyad_integral` is the rest."""
+        stretches = self._stretches(view)
+        return self._cumulative(stretches.queries, stretches.length).sum()
+
+    def dyad_integral(self, dyads: Dyads) -> torch.Tensor:
+        """The part of the integral that needs no history, summed over these dyads with their weights."""
+        return as_tensor(0.0)
+
+    @property
+    def sums_dyads_in_torch(self) -> bool:
+        """Whether `dyad_integral` takes the slow route, which makes an estimate worth while on fewer nodes."""
+        return False
+
+    def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
+        """The integral of the firing rate from the window's start to each of the sorted `times`."""
+        queries, length, gap, edges = self._stretches(view)
+        whole = np.bincount(gap, self._cumulative(queries, length).numpy(), len(edges))
+        current = (np.searchsorted(edges, times.numpy(), "right") - 1).clip(0)
+        total = np.r_[0.0, whole.cumsum()][current]
+        first, stop = np.searchsorted(gap, current), np.searchsorted(gap, current, "right")
+        sizes = (stop - first) * (times.numpy() > edges[current])
+        for block in np.split(np.arange(len(times)), np.flatnonzero(np.diff(sizes.cumsum() // BLOCK)) + 1):
+            owner = np.repeat(block, sizes[block])
+            rows = first[owner] + np.arange(len(owner)) - np.searchsorted(owner, owner)
+            ahead = torch.minimum(times[owner] - queries.time[rows], length[rows])
+            begun = (ahead > 0).numpy()
+            partial_sums = self._cumulative(queries.take(rows[begun]), ahead[begun])
+            total += np.bincount(owner[begun], partial_sums.numpy(), len(times))
+        return torch.from_numpy(total)
+
+    # A source's total, for probabilities
+
+    @property
+    def visits_candidates(self) -> bool:
+        """Whether its total for a source needs its intensity at every candidate."""
+        return True
+
+    def broadcast_rule(self, request: Request) -> BroadcastRules | None:
+        """The partner rule whose reach `outflow` needs."""
+        return None
+
+    def outflow(self, outflows: Outflows) -> torch.Tensor:
+        """Each source's intensity summed over its candidates, where no term `visits_candidates`."""
+        raise NotImplementedError
+
+    # Simulation
+
+    def propose(self, proposals: Proposals, request: Request) -> None:
+        """Join a simulation, whose history has this request."""
+        history = History.at_start(self.setting.context, Request(statistics=tuple(self.statistics)))
+        u, v, low, high = _dyads_at_risk(self.setting.context)
+
+        def next_events(events: np.ndarray, now: float) -> np.ndarray:
+            live = high > now
+            starts = make_events(u[live], v[live], np.maximum(low[live], now))
+            queries = read_queries(history, events, starts, np.full(len(starts), len(events)))
+
+            def integral(rows: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
+                return self._cumulative(queries.take(rows), ends - queries.time[rows])
+
+            times = first_firings(integral, queries.time, torch.from_numpy(high[live]), self.name, proposals.rng)
+            return make_events(u[live], v[live], times.numpy())
+
+        proposals.others.append(next_events)
+
+    # Interpretation. Other draws are given the first one's result, so that all use the same elapsed times.
+
+    def curve(self, first: Curve | None = None) -> Curve | None:
+        """Its hazard against elapsed time, at average features."""
+        return None
+
+    def ratios(self, first: Ratios | None = None) -> Ratios | None:
+        return None
+
+    def embedding(self) -> Embedding | None:
+        return None
+
+    def _at_risk(self, view: View) -> tuple[torch.Tensor, Queries]:
+        """The view's rows that are at risk, and their queries; on a grid, at the start of the tick."""
+        rows = np.flatnonzero(view.at_risk)
+        seen = view.seen[rows]
+        latest = np.r_[-np.inf, view.log["time"]][seen]
+        time = np.maximum(view.time[rows] - self.setting.context.timeline.tick, latest)
+        queries = make_events(*self.setting.context.risk.orient(view.source[rows], view.target[rows]), time)
+        return view.tensor(rows), view.read(tuple(self.statistics), queries, seen)
+
+    def _stretches(self, view: View) -> _Stretches:
+        def compute() -> _Stretches:
+            context = self.setting.context
+            changes = view.log["time"] if len(self.statistics) else np.empty(0)
+            edges = np.unique(np.r_[context.start, changes[changes > context.start], context.end])
+            gaps = np.arange(len(edges) - 1)[view.offset :: view.stride]
+            require_room(len(gaps) * context.risk.n_dyads, len(self.statistics), f"The term {self.name!r}")
+            u, v, low, high = _dyads_at_risk(context)
+            low, high = np.maximum(low, edges[gaps, None]), np.minimum(high, edges[gaps + 1, None])
+            row, dyad = np.nonzero(low < high)
+            seen = count_before(view.log, edges[gaps], inclusive=True)[row]
+            queries = view.read(tuple(self.statistics), make_events(u[dyad], v[dyad], low[row, dyad]), seen)
+            return _Stretches(queries, view.tensor((high - low)[row, dyad]), gaps[row], edges)
+
+        return view.memo(("stretches", *self.statistics), compute)
+
+    def _cumulative(self, queries: Queries, ahead: torch.Tensor) -> torch.Tensor:
+        return self._checked(self.cumulative(queries, ahead), queries, "cumulative")
+
+    def _checked(self, values: torch.Tensor, queries: Queries, method: str) -> torch.Tensor:
+        if values.shape != (len(queries),):
+            raise ValueError(
+                f"{type(self).__name__}.{method} must give one value per query, of shape ({len(queries)},), "
+                f"not {tuple(values.shape)}."
+            )
+        if (values < 0).any():
+            raise ValueError(f"{type(self).__name__}.{method} is negative for some dyad. A term can only add events.")
+        return values.double()
+
+
+def as_terms(items: Iterable[Any]) -> list[Term]:
+    """Terms, and lists of terms as the clocks give them, in one list."""
+    flat = [term for item in items for term in (item if isinstance(item, list | tuple) else [item])]
+    for term in flat:
+        if not isinstance(term, Term):
+            raise TypeError(f"A {type(term).__name__} is not a term. Put a hazard in a clock, such as gs.DyadClock.")
+    return flat
+
+
+def _dyads_at_risk(context: Context) -> tuple[np.ndarray, ...]:
+    """The source and target of each dyad that is at risk in the window, and the interval (low, high] when it is."""
+    require_room(context.risk.n_dyads, 0, "A term")
+    blocks = [np.stack(context.risk.orient(u, v)) for u, v, _ in context.dyads.blocks_with_loops(context.risk)]
+    u, v = np.concatenate([np.empty((2, 0), np.int64), *blocks], axis=1)
+    low, high = np.clip(context.dyad_interval(u, v), context.start, context.end)
+    return tuple(column[low < high] for column in (u, v, low, high))
