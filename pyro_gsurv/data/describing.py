@@ -1,56 +1,13 @@
 """What a network holds, in words."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from pyro_gsurv.data.times import TimeAxis
-
-if TYPE_CHECKING:
-    from pyro_gsurv.data.network import TemporalNetwork
-
-_LENGTHS = {"day": 86_400e9, "hour": 3_600e9, "minute": 60e9, "second": 1e9, "millisecond": 1e6, "microsecond": 1e3}
+from pyro_gsurv.data.gaps import find_holes
+from pyro_gsurv.data.log import EventLog
+from pyro_gsurv.data.times import show_length, show_time
 
 
-def show_time(axis: TimeAxis, raw: float) -> str:
-    """Write a raw time in full, so that it can be passed back as start= or end=."""
-    return str(axis.decode(raw)[0])
-
-
-def show_length(axis: TimeAxis, raw: float) -> str:
-    """Write a raw length in the largest unit that it fills."""
-    name = axis.unit_name
-    if axis.is_datetime:
-        name, size = next((item for item in _LENGTHS.items() if raw >= item[1]), ("nanosecond", 1))
-        raw = raw / size
-    number = f"{raw:,.0f}" if raw >= 1e4 else f"{raw:.4g}"
-    return f"{number} {name}{'s' * (number != '1')}"
-
-
-def find_holes(network: "TemporalNetwork") -> list[str]:
-    """Describe each gap between modelled events that takes up a quarter of the window and is no ordinary pause."""
-    axis, time = network.axis, network.time[network.n_past :]
-    gaps = np.diff(time.astype(np.float64))
-    n_gaps, span = np.count_nonzero(gaps), gaps.sum()
-    window = float(network.raw_end) - float(network.raw_start)
-    holes = []
-    for i in np.flatnonzero(gaps >= window / 4) if n_gaps >= 20 else []:
-        rest = span - gaps[gaps >= window / 4].sum()
-        # A short log has long gaps by chance, so the rest of the log must lead one to expect 100 events in it.
-        by_chance = gaps[i] * n_gaps < 100 * rest
-        # Plain numbers are most often seconds. A wrong guess can only spare the user this one remark.
-        hours = gaps[i] / (3_600e9 if axis.is_datetime else 3_600)
-        night_or_weekend = 4 <= hours <= 5 * 24 and gaps[i] < 20 * rest
-        if not (by_chance or night_or_weekend):
-            holes.append(
-                f"no events between {show_time(axis, time[i])} and {show_time(axis, time[i + 1])} "
-                f"({show_length(axis, gaps[i])}, {gaps[i] / window:.0%} of the window), "
-                f"with {i + 1:,} before and {len(time) - i - 1:,} after"
-            )
-    return holes
-
-
-def describe(network: "TemporalNetwork") -> list[tuple[str, str]]:
+def describe(network: EventLog) -> list[tuple[str, str]]:
     """Return the rows of a network's printed summary. Counts are of modelled events."""
     risk, axis, tick = network.risk, network.axis, network.tick
     source, target, count = (values[network.n_past :] for values in (network.source, network.target, network.count))

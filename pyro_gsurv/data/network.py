@@ -3,7 +3,6 @@
 import sys
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from traceback import walk_stack
 from typing import Any
@@ -12,51 +11,25 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data.cells import name_rows, pick, show
-from pyro_gsurv.data.describing import describe, find_holes, show_length, show_time
+from pyro_gsurv.data.describing import describe
 from pyro_gsurv.data.frames import TimeOptions, add_dyads, add_pairs, add_presence, read_counts
-from pyro_gsurv.data.grid import find_tick, off_grid
+from pyro_gsurv.data.gaps import find_holes
+from pyro_gsurv.data.grid import off_grid
 from pyro_gsurv.data.labels import canonical_order
+from pyro_gsurv.data.log import EventLog, run_starts
 from pyro_gsurv.data.risk import RiskSet
-from pyro_gsurv.data.times import TimeAxis
+from pyro_gsurv.data.times import TimeAxis, show_length, show_time
 from pyro_gsurv.display import html_table
 
 _EVENT_FIELDS = ("source", "target", "time", "count")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TemporalNetwork:
+class TemporalNetwork(EventLog):
     """Events on the dyads of a risk set, observed over a window. Every method returns a new network.
 
-    Make one with `from_frame` or `read_events`: the constructor neither checks nor sorts.
-
-    Attributes
-    ----------
-    risk, axis : the dyads at risk, and what the raw times mean.
-    source, target, time, count : one entry per distinct event, history included, sorted by (time, source, target).
-        Nodes are indices into ``risk.labels``, with source <= target if undirected. Times are raw.
-    n_past : how many leading events are history. They set features, but are not modelled.
-    raw_start, raw_end : the window, closed at both ends. After a split, the events at `raw_start` are history.
-    declared : per node, whether it stays in a slice that has none of its events. None means that all do.
-    capped : whether this is a simulation that hit its event cap.
-    declared_tick : the raw spacing of the time grid, 0 for continuous time, or None to find it from the times.
-    infer_loops : whether self-loops are at risk only in those slices that have one.
-    n_after : how many events were left out for being after the window's end.
+    Make one with `from_frame` or `read_events`: the constructor neither checks nor sorts. `EventLog` lists the fields.
     """
-
-    risk: RiskSet
-    axis: TimeAxis
-    source: np.ndarray
-    target: np.ndarray
-    time: np.ndarray
-    count: np.ndarray
-    raw_start: int | float
-    raw_end: int | float
-    n_past: int = 0
-    declared: np.ndarray | None = None
-    capped: bool = False
-    declared_tick: float | None = None
-    infer_loops: bool = False
-    n_after: int = 0
 
     @classmethod
     def from_frame(
@@ -190,20 +163,6 @@ class TemporalNetwork:
         """The end of the window, as a number or a Timestamp."""
         return self.axis.decode(self.raw_end).tolist()[0]
 
-    @cached_property
-    def tick(self) -> float:
-        """The raw spacing of the time grid, or 0.0 if time is continuous."""
-        return find_tick(self.time) if self.declared_tick is None else float(self.declared_tick)
-
-    @property
-    def tied(self) -> np.ndarray:
-        """Per event, history included: whether another event has the same timestamp."""
-        first = _starts(self.time)
-        return ~(first & np.roll(first, -1))
-
-    def __len__(self) -> int:
-        return len(self.time) - self.n_past
-
     def __repr__(self) -> str:
         return "\n".join([self._title(), *(f"  {name:<11}{text}" for name, text in describe(self))])
 
@@ -323,7 +282,7 @@ class TemporalNetwork:
         if len(self.time) and not self.tick and self.time[0] != self.time[-1]:
             raise ValueError("The times lie on no grid, so there are no runs. Round them, and load the log with tick=.")
         order = np.lexsort((self.target, self.source))
-        first = _starts(self.source[order], self.target[order])
+        first = run_starts(self.source[order], self.target[order])
         first[1:] |= np.diff(self.time[order]) > 1.5 * self.tick
         length = np.zeros(len(order), np.int64)
         length[order[first]] = np.diff(np.flatnonzero(first), append=len(order))
@@ -372,7 +331,7 @@ class TemporalNetwork:
             source, target = np.minimum(source, target), np.maximum(source, target)
         order = np.lexsort((source * len(self.risk) + target, self.time))
         source, target, time = source[order], target[order], self.time[order]
-        first = np.flatnonzero(_starts(time, source, target))
+        first = np.flatnonzero(run_starts(time, source, target))
         count = np.add.reduceat(self.count[order], first)
         return replace(network, source=source[first], target=target[first], time=time[first], count=count)
 
@@ -433,10 +392,3 @@ class TemporalNetwork:
                 UserWarning,
                 stacklevel=[*callers, False].index(False) + 1,
             )
-
-
-def _starts(*keys: np.ndarray) -> np.ndarray:
-    """Mark the rows at which any key differs from the row before."""
-    first = np.ones(len(keys[0]), bool)
-    first[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
-    return first

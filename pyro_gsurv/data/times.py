@@ -13,6 +13,7 @@ from pyro_gsurv.data.parsing import in_zone, parse_datetimes
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _DAY = 86_400e9
+_LENGTHS = {"day": 86_400e9, "hour": 3_600e9, "minute": 60e9, "second": 1e9, "millisecond": 1e6, "microsecond": 1e3}
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,21 @@ class TimeAxis:
             raise ValueError(
                 f"One log's times are in {self.tz or other.tz} and the other's have no time zone. Load both with tz=."
             )
+
+
+def show_time(axis: TimeAxis, raw: float) -> str:
+    """Write a raw time in full, so that it can be passed back as start= or end=."""
+    return str(axis.decode(raw)[0])
+
+
+def show_length(axis: TimeAxis, raw: float) -> str:
+    """Write a raw length in the largest unit that it fills."""
+    name = axis.unit_name
+    if axis.is_datetime:
+        name, size = next((item for item in _LENGTHS.items() if raw >= item[1]), ("nanosecond", 1))
+        raw = raw / size
+    number = f"{raw:,.0f}" if raw >= 1e4 else f"{raw:.4g}"
+    return f"{number} {name}{'s' * (number != '1')}"
 
 
 def _encode_numbers(column: pd.Series) -> np.ndarray:
