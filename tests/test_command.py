@@ -135,7 +135,7 @@ def test_a_failure_keeps_the_old_results_and_the_new_fit(gsurv, log, tmp_path, m
 
 
 def test_warnings_are_printed_and_reported(gsurv, no_plots, tmp_path):
-    times = [0, *range(10**6, 10**6 + 60)]
+    times = [*range(10), *range(10**6, 10**6 + 51)]
     pd.DataFrame({"source": [1, 2] * 30 + [1], "target": 3, "time": times}).to_csv(tmp_path / "a.csv", index=False)
     status, _, error = gsurv("fit", tmp_path / "a.csv", "--out", tmp_path, "--max-steps", 1, "--max-events", 5, *QUICK)
     assert status == 0

@@ -7,6 +7,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from pyro_gsurv.data import RiskSet, TemporalNetwork, TimeAxis, find_tick
@@ -297,8 +298,8 @@ def test_bad_logs_are_refused(events, options, message):
         network(events, **options)
 
 
-def test_a_stray_timestamp_is_reported_once():
-    times = [0, *range(10**9, 10**9 + 50)]
+def test_a_hole_is_reported_once():
+    times = [*range(-9, 1), *range(10**9, 10**9 + 50)]
     with pytest.warns(UserWarning, match="no events between 0 and 1000000000.*start=") as caught:
         net = at(times)
     assert [warning.filename for warning in caught] == [__file__]
@@ -311,3 +312,58 @@ def test_a_stray_timestamp_is_reported_once():
 def test_nights_and_weekends_are_not_holes(days, unit):
     times = [day * 86_400 + second for day in days for second in range(9 * 3_600, 17 * 3_600, 60)]
     assert "hole" not in repr(at(times, unit=unit))
+
+
+def test_spellings_of_a_label_are_one_node():
+    net = network([("Zoé Ash", "Bob ", 1), ("Bob", "Zoe\u0301\u00a0Ash", 2), ("Cyd <Cyd@x.test>", "\u200bBob", 3)])
+    assert list(net.nodes) == ["Bob", "Cyd@x.test", "Zoé Ash"]
+    assert net.risk.locate(["Bob ", "cyd@x.test", "bob"]).tolist() == [0, 1, -1]
+    assert len(net.append(frame([("CYD@x.test", " Bob", 4)])).nodes) == 3
+    assert list(network([("a ", "b", 1), ("b", "a ", 2)]).nodes) == ["a ", "b"]
+
+
+@pytest.mark.parametrize("dtype", [object, pd.ArrowDtype(pa.list_(pa.int64()))])
+def test_a_frame_may_list_targets(dtype):
+    df = frame([(1, [2, 3], 1), (2, [1], 2), (3, [], 3)]).astype({"target": dtype})
+    net = TemporalNetwork.from_frame(df, drop_missing=True)
+    assert rows(net) == [(1, 2, 1, 1), (1, 3, 1, 1), (2, 1, 2, 1)] and "1 of 3 rows" in repr(net)
+    assert rows(net.append(frame([(3, [1, 2], 5)])))[3:] == [(3, 1, 5, 1), (3, 2, 5, 1)]
+    with pytest.raises(ValueError, match="lists several sources"):
+        TemporalNetwork.from_frame(df, source="target", target="source", drop_missing=True)
+
+
+def test_a_frames_problems_are_named_at_once():
+    events = [("a", "b;c", "01/02/2024"), ("b", " ", "02/02/2024"), ("c", "a", "03/02/2024")]
+    with pytest.raises(ValueError, match="(?s)drop_missing=True.*list_sep=';'.*dayfirst="):
+        network(events)
+    assert len(network(events, drop_missing=True, list_sep=";", dayfirst=True)) == 3
+    assert network([(1, 2, 1), (1, None, 2), (2, 1, 3)], drop_missing=True).nodes.dtype == np.int64
+
+
+@pytest.mark.parametrize("dtype", [pa.timestamp("us"), pa.timestamp("s", "UTC"), pa.date32(), pa.date64()])
+@pytest.mark.parametrize("tz", [None, "Europe/Paris"])
+def test_arrow_times_are_like_numpys(dtype, tz):
+    times = pd.Series(pd.to_datetime(["2024-01-31", "2024-02-02"])).dt.tz_localize(getattr(dtype, "tz", None))
+    arrow = pd.Series(pa.array(times).cast(dtype), dtype=pd.ArrowDtype(dtype))
+    assert rows(at(arrow, tz=tz)) == rows(at(times, tz=tz))
+
+
+@pytest.mark.parametrize(("tz", "offset"), [("+0530", "+05:30"), ("UTC-0330", "-03:30"), ("+5", "+05:00")])
+def test_zones_given_as_offsets(tz, offset):
+    assert str(at(["2024-01-01 09:00", "2024-01-02"], tz=tz).start) == f"2024-01-01 09:00:00{offset}"
+    assert at([0, 1], unit="s", tz=tz).start == pd.Timestamp(0, tz="UTC")
+
+
+@pytest.mark.parametrize("tz", ["+05:75", "+05:30:15", "GMT+2", "", 5])
+def test_other_offsets_are_refused(tz):
+    with pytest.raises(ValueError, match="Unknown time zone"):
+        at([0, 1], unit="s", tz=tz)
+
+
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_integers_that_could_be_dates_need_time_format(kind):
+    times = [kind(20240131), kind(20240201)]
+    with pytest.raises(ValueError, match="time_format='%Y%m%d', or time_format='number'"):
+        at(times)
+    assert at(times, time_format="%Y%m%d").end == pd.Timestamp("2024-02-01")
+    assert at(times, time_format="number").end == 20240201

@@ -23,6 +23,13 @@ def with_times(*times, sep=";"):
     return "".join(sep.join(row) + "\n" for row in [("source", "target", "time"), *(("a", "b", t) for t in times)])
 
 
+def published(name):
+    folder = os.environ.get("GSURV_DATA")
+    if not folder or not (path := Path(folder) / name).exists():
+        pytest.skip(f"{name} belongs to its publisher: set GSURV_DATA to a folder that holds it")
+    return path
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(text, **options):
@@ -140,6 +147,7 @@ def test_decimal_marks(read, times):
         ("Target and source of each mail\n2 3 1700000000\n1 2 1700000009\n", (2, 3, 1700000000)),
         ("t i j\n1 2 3\n2 1 2\n", (2, 3, 1)),
         ("u v 1\nv i 2\ni u 4\n", ("u", "v", 1)),
+        ("from,to,t\n1,2.0,1\n2,1.0,2\n", (1, 2, 1)),
         ("from,to,t\n2,03,1\n1,2,2\n", ("2", "03", 1)),
         ("from,to,t\n2,9223372036854775807,1\n1,2,2\n", (2, 2**63 - 1, 1)),
         ("from,to,t\n2,9223372036854775808,1\n1,2,2\n", ("2", str(2**63), 1)),
@@ -192,7 +200,7 @@ def test_the_repeated_hour_needs_ambiguous(read):
         ("from,to,t\na,b,1\nRay, Bob,a,2\n", "found 4 in line 3"),
         ('from,to,t\n"a,b,1\nc",b,2\na,b,3\n', "line 2 runs over several lines"),
         ("a,b,soon\nb,c,2\nc,a,3\nb,a,4\n", "Line 1"),
-        ("from,to,t\n1,2.0,1\n2,1.0,2\n", "also occurs without"),
+        ("from,to,t\n1,2.0,1\n2,1,2\n", "also occurs without"),
         (with_times("2024-01-01", "2024-02-30"), "'2024-02-30' in column 'time', line 3"),
         (with_times("13/01/2024", "01/14/2024"), "line 3 is not a date with the day first"),
         (with_times("2024-13-01", "2024-02-03"), "line 2 cannot be read"),
@@ -215,7 +223,6 @@ def test_bad_files_are_refused(read, text, message):
         ("CollegeMsg.txt.gz", 59_835, 1_899, None),
         ("collegemsg_datetimes.csv.gz", 59_835, 1_899, None),
         ("out.opsahl-ucsocial.gz", 59_835, 1_899, None),
-        ("execs.email.linesnum", 125_409, 184, "between 315522000 and 910948020"),
         ("ml_enron.csv.gz", 125_235, 184, None),
         ("workplace_InVS_tij.dat.zip", 9_827, 92, None),
         ("email-Eu-core-temporal.txt.gz", 332_334, 986, "between 45405138 and 68890003"),
@@ -224,9 +231,181 @@ def test_bad_files_are_refused(read, text, message):
     ],
 )
 def test_published_logs_load_without_options(name, rows, nodes, hole):
-    folder = os.environ.get("GSURV_DATA")
-    if not folder or not (path := Path(folder) / name).exists():
-        pytest.skip(f"{name} belongs to its publisher: set GSURV_DATA to a folder that holds it")
+    path = published(name)
     with pytest.warns(UserWarning, match=hole) if hole else nullcontext():
         net = read_events(path, bipartite="wikinews" in name)
     assert (net.count.sum(), len(net.nodes)) == (rows, nodes)
+
+
+def test_the_raw_enron_file_is_refused_with_the_start_that_leaves_out_1979():
+    path = published("execs.email.linesnum")
+    with pytest.raises(ValueError, match="53 events lie .* before the rest .* start=910948020 "):
+        read_events(path)
+    net = read_events(path, start=910948020)
+    assert (net.count.sum(), net.count[: net.n_past].sum(), len(net.nodes)) == (125_409, 174, 184)
+
+
+def pairs(net):
+    return [f"{source}>{target}".replace("@x.test", "") for source, target, _ in events(net)]
+
+
+def with_targets(cell, sender="ann@x.test"):
+    quoted = cell.replace('"', '""')
+    return f'from,to,t\n{sender},"{quoted}",1\n{sender.replace("ann", "bob")},{sender},2\n'
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "bob@x.test; cyd@x.test;",
+        "bob@x.test,\n\tcyd@x.test",
+        '"Birch, Bob" <Bob@X.test>; Cyd\n Cole <cyd@x.test>',
+        "bob@x.test (Bob), cyd@x.test, bob@x.test",
+        "team: bob@x.test, cyd@x.test;",
+        "['bob@x.test', 'cyd@x.test']",
+    ],
+)
+def test_lists_of_addresses(read, cell):
+    net = read(with_targets(cell))
+    assert pairs(net) == ["ann>bob", "ann>cyd", "bob>ann"] and net.count.sum() == 3
+
+
+@pytest.mark.parametrize(
+    ("cell", "sender", "list_sep"),
+    [
+        ("bob; cyd", "ann", ";"),
+        ("bob,\n cyd", "ann", ","),
+        ("bob|cyd", "ann", "|"),
+        ("Birch, Bob <bob@x.test>; Cole, Cyd <cyd@x.test>", "ann@x.test", ";"),
+        ("bob@x.test cyd@x.test", "ann@x.test", " "),
+    ],
+)
+def test_other_lists_need_their_separator(read, cell, sender, list_sep):
+    text = with_targets(cell, sender)
+    with pytest.raises(ValueError, match="line 2 .*list_sep="):
+        read(text)
+    assert pairs(read(text, list_sep=list_sep)) == ["ann>bob", "ann>cyd", "bob>ann"]
+    assert len(read(text, list_sep="")) == 2
+
+
+def test_listed_integers_are_integers_and_names_are_no_lists(read):
+    assert read("from,to,t\n1,2;3,1\n2,1,2\n", list_sep=";").nodes.tolist() == [1, 2, 3]
+    assert pairs(read('from,to,t\n"Ash, Ann","Birch, Bob",1\nCyd,"Ash, Ann",2\n'))[0] == "Ash, Ann>Birch, Bob"
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "to_address,from_address",
+        "RecipientEmail,SenderEmail",
+        "Email To,Email From",
+        "recipients,author",
+        "toUserId,fromUserId",
+        "destination,origin",
+        "payee,payer",
+        "alter,ego",
+        "Empfänger,Absender",
+        "actor2,actor1",
+    ],
+)
+def test_the_target_may_come_first(read, header):
+    assert pairs(read(f"{header},time\nbob,ann,1\nann,cyd,2\n")) == ["ann>bob", "cyd>ann"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'sender\treceiver\ttime\n"1"\tann\tbob\t1\n"2"\tbob\tcyd\t2\n',
+        'who whom time\n"1" ann bob 1\n"2" bob cyd 2\n',
+        "from to time\n1 ann bob 2024-03-04 09:00\n2 bob cyd 2024-03-04 10:00\n",
+        "from,to,time,note,flag\nann,bob,1\nbob,cyd,2,late,x\n",
+    ],
+)
+def test_row_names_and_short_rows(read, text):
+    assert pairs(read(text)) == ["ann>bob", "bob>cyd"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("from\tto\tt\n7\tann\tbob\t1\n3\tbob\tcyd\t2\n", dict(extra_cells="first")),
+        ("from,to,t,subject\nann,bob,1,hi\nbob,cyd,2,one, two, three\n", dict(extra_cells="last")),
+        ("from,to,t\n" + "ann,bob,1\n" * 300 + "bob,cyd,2,a,b,c,d\n", dict(extra_cells="last")),
+        ("user,item,ts,features\nann,bob,1,0,0,0\nbob,cyd,2,0,0,0\n", dict(extra_cells="last", bipartite=True)),
+        ("% sym unweighted\nann bob 1700000000\nbob cyd 1700000009\n", dict(directed=False)),
+        ("got_to,came_by,t\nbob,ann,1\ncyd,bob,2\n", dict(source=1, target=0)),
+        ("from,to,t\nann,bob,1\nbob,cyd,2\nann,NULL,3\n", dict(missing="NULL", drop_missing=True)),
+        ("from,to,t\nann,bob,1\nbob,cyd,2\nann,undisclosed-recipients:;,3\nann,bob,NA\n", dict(drop_missing=True)),
+        (
+            "from,to,date\nann,bob,01/02/2024\nbob,cyd;,03/02/2024\nann,,03/02/2024\n",
+            dict(list_sep=";", drop_missing=True, dayfirst=True),
+        ),
+    ],
+)
+def test_one_refusal_names_every_option(read, text, options):
+    with pytest.raises(ValueError) as refusal:
+        read(text)
+    assert [name for name in options if f"{name}=" not in str(refusal.value)] == []
+    assert pairs(read(text, **options)) == ["ann>bob", "bob>cyd"]
+
+
+def test_a_time_that_restarts_each_day_is_not_taken_alone(read):
+    rows = "".join(f"a,b,2024-03-0{day},{minute}\n" for day in (4, 5) for minute in (1, 7))
+    with pytest.raises(ValueError, match=r"time=\(2, 3\) and unit="):
+        read("from,to,session,time\n" + rows)
+    with pytest.raises(ValueError, match="pass their unit="):
+        read("from,to,session,time\n" + rows, time=(2, 3))
+
+
+@pytest.mark.parametrize(
+    ("where", "times"),
+    [
+        ("kind == 007", [1, 3]),
+        ("Kind != '007'", [2, 4]),
+        (["signal size > -80", "2 <= 3"], [1, 3]),
+        ("signal size < 0", [1, 2, 3]),
+    ],
+)
+def test_where_selects_rows(read, where, times):
+    text = "from,to,t,kind,signal size\na,b,1,007,-70\na,b,2,7,-90\na,b,3,007,-7.5\na,b,4,x,\n"
+    assert read(text, where=where).time.tolist() == times
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [("to", "no condition"), ("kind == a", "no column 'kind'"), ("to == x", "holds 'b'"), ("to > 1", "not a number")],
+)
+def test_where_refuses(read, where, message):
+    with pytest.raises(ValueError, match=message):
+        read(with_times("1", "2").replace("target", "to"), where=where)
+
+
+def test_labels_that_differ_only_in_case_stay_apart_with_a_warning(read):
+    with pytest.warns(UserWarning, match="'Ann' and 'ann'"):
+        assert len(read("from,to,t\nAnn,bob,1\nbob,ann,2\n").nodes) == 3
+
+
+@pytest.mark.parametrize("name", ["log.json", "log.jsonl.gz", "log.ndjson.zip", "log.parquet"])
+def test_long_ids_survive_an_empty_cell(tmp_path, name):
+    big, path = 2**60 + 1, tmp_path / name
+    frame = pd.DataFrame({"from": [1, 2, 3], "to": pd.Series([big, None, 1], dtype=object), "t": [1, 2, 3]})
+    frame.to_parquet(path) if "parquet" in name else frame.to_json(path, orient="records", lines=True)
+    assert events(read_events(path, drop_missing=True)) == [(1, big, 1), (3, 1, 3)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("wide.csv", "1," * 1_000 + "1\n", "over 1,000 cells"),
+        ("json.txt", '{"source": 1, "target": 2, "time": 3}, ' * 4_000, "suffix .json"),
+        ("sparse.csv", "1," * 900 + "\n" + "1,2,3\n" * 20_000, "not one table"),
+        ("prose.txt", "It was a dark night\n" * 60_000, "does not start with a table"),
+        ("graph.json", '{"nodes": [], "links": []}', "list of events"),
+        ("deep.json", '{"a":' * 50_000, "cannot be read as JSON"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_what_is_no_table_is_refused(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_events(tmp_path / name)

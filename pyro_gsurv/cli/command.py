@@ -25,7 +25,7 @@ from pyro_gsurv.report import files, study, tables, words
 MODELS = {"MultiClock": gs.MultiClock, "MarkovPWC": gs.MarkovPWC, "EdgePoisson": gs.EdgePoisson}
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 PLACE = click.Path(path_type=Path)
-TIME = tables.number_or_text
+TIME = inputs.number_or_text
 COUNT = click.IntRange(min=1)
 SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
@@ -100,13 +100,16 @@ option = click.option
 READING = _together(
     option("--source", type=_column, metavar="COLUMN", help="A name, or a position from 0. Found if it is clear."),
     option("--target", type=_column, metavar="COLUMN", help="As --source."),
-    option("--time", type=_column, metavar="COLUMN", multiple=True, help="Give it twice to join a date and a clock."),
+    option(
+        "--time", type=_column, metavar="COLUMN", multiple=True, help="Twice for a date, and a clock or --unit since."
+    ),
     option("--count", type=_column, metavar="COLUMN", help="How many rows each row stands for."),
     option("--unit", help="Read numeric times as datetimes in this unit: s, ms, D, ..."),
     option("--origin", type=TIME, metavar="TIME", help="What --unit counts from; by default 1970."),
     option("--tz", metavar="ZONE", help="The time zone, such as Europe/Paris."),
     option("--dayfirst/--monthfirst", default=None, help="How to read 01/02/2024."),
-    option("--time-format", metavar="LAYOUT", help="A strptime layout, such as %Y%m%d."),
+    option("--time-format", metavar="LAYOUT", help="A strptime layout such as %Y%m%d, or excel, or number."),
+    option("--period", type=click.Choice(["day", "month"]), help="Keep only the date or the month of each time."),
     option("--ambiguous", type=click.Choice(["first", "second"]), help="For the hour when clocks go back."),
     option("--start", type=TIME, metavar="TIME", help="Earlier events are history, and are not modelled."),
     option("--end", type=TIME, metavar="TIME", help="Later events are left out."),
@@ -116,6 +119,11 @@ READING = _together(
     option("--pairs", type=FILE, help="A table of source and target: the only pairs at risk."),
     option("--drop-simultaneous", is_flag=True, help="Drop events that share a timestamp, as the paper does."),
     option("--merge-runs", is_flag=True, help="Make each run of consecutive ticks one event."),
+    option("--where", metavar="CONDITION", multiple=True, help="Read only rows such as 'type == email'."),
+    option("--drop-missing", is_flag=True, default=None, help="Leave out rows with an empty cell, and count them."),
+    option("--missing", metavar="TEXT", multiple=True, help="A cell that stands for no value, such as -1."),
+    option("--list-sep", metavar="TEXT", help="What separates several targets in a cell, or '' for nothing."),
+    option("--extra-cells", type=click.Choice(["first", "last"]), help="To ignore, in rows longer than the header."),
     option("--sep", metavar="CHARACTER", help="What separates cells."),
     option("--header/--no-header", default=None, help="Whether the first row holds names."),
     option("--skiprows", type=click.IntRange(min=0), metavar="N", help="Lines to ignore at the top."),
@@ -178,8 +186,8 @@ def demo(console: Console, out: Path, force: bool, model: str, method: str, **an
 
 @gsurv.command()
 @_together(click.argument("file", type=FILE), FOLDER, MODEL)
-@option("--directed/--undirected", default=True, help="Whether A to B differs from B to A.")
-@option("--bipartite/--no-bipartite", default=False, help="Whether sources and targets are different kinds of node.")
+@option("--directed/--undirected", default=None, help="Whether A to B differs from B to A.")
+@option("--bipartite/--no-bipartite", default=None, help="Whether sources and targets are different kinds of node.")
 @READING
 @option("--dimensions", type=click.IntRange(0, 256), metavar="N", help="Of the nodes' positions, or 0 for none.")
 @option("--draws", type=click.IntRange(min=2), metavar="N", help="Posterior draws to keep; for nuts, per chain.")
@@ -193,7 +201,8 @@ def demo(console: Console, out: Path, force: bool, model: str, method: str, **an
 def fit(console: Console, file: Path, out: Path, force: bool, model: str, method: str, **options: Any) -> None:
     """Fit a model to a log, check it, score links and write a report.
 
-    FILE has a row per event, with a source, a target and a time. It is text (compressed or not), Excel or Parquet.
+    FILE has a row per event, with a source, a target and a time. It is text or JSON (compressed or not), Excel,
+    Parquet or Stata.
     """
 
     def take(*names: str) -> dict[str, Any]:
@@ -248,7 +257,7 @@ def score(
         if queries:
             table = result.score(inputs.read_queries(queries, result, log, **options), log, level)
         else:
-            node = None if node is None else tables.as_labels(pd.Series([node]), log.risk, 0).tolist()[0]
+            node = None if node is None else inputs.as_log_labels(pd.Series([node]), log.risk, 0).tolist()[0]
             table = result.top_links(top, node=node, new=new, history=log, time=at, level=level)
         if result.posterior.size == 1:
             console.warn("This fit is one best guess, so the scores have no intervals.")

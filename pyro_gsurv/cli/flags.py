@@ -22,9 +22,9 @@ _PHRASES = {
     "Raise the cap.": "Raise max_events=.",
 }
 # Quoted text comes from the user's file, so it is matched only to be passed over.
-_OPTION = re.compile(
-    r"""(?<![\w=])(?:'[^']*'|"[^"]*")|(?<![\w/\\-])([a-z_]+)=('[^']*'|"[^"]*"|\(\d+, \d+\)|True|False|\d+)?"""
-)
+_QUOTED = r"""'[^']*'|"[^"]*\""""
+_ITEM = rf"{_QUOTED}|-?\d+"
+_OPTION = re.compile(rf"(?<![\w=])(?:{_QUOTED})|(?<![\w/\\-])([a-z_]+)=({_ITEM}|\((?:(?:{_ITEM}),? ?)+\)|True|False)?")
 
 
 def reword(message: str, flags: Mapping[str, str]) -> str:
@@ -41,10 +41,9 @@ def reword(message: str, flags: Mapping[str, str]) -> str:
         if name in _SWITCHES:
             on, off = _SWITCHES[name]
             text = {"True": on, "False": off}.get(value, f"{on}/{off}")
-        elif value and value.startswith("("):
-            text = " ".join(f"{text} {column}" for column in re.findall(r"\d+", value))
-        elif value:
-            text += " " + re.sub(r"^'([\w-]+)'$", r"\1", value)
+        elif value and value != "True":  # a tuple repeats the flag
+            items = [re.sub(r"^'([\w-]+)'$", r"\1", item) for item in re.findall(_ITEM, value)]
+            text = " ".join(f"{text} {item}" for item in items) or text
         return text + flags[name]
 
     for phrase, replacement in _PHRASES.items():

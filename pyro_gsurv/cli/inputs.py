@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -10,13 +13,16 @@ from typing import Any
 import pandas as pd
 
 from pyro_gsurv.data import RiskSet, TemporalNetwork
-from pyro_gsurv.data.cells import show
+from pyro_gsurv.data.cells import refuse_missing, show
+from pyro_gsurv.data.doubts import Doubts
 from pyro_gsurv.data.frames import TimeOptions
 from pyro_gsurv.io.reading import read_events
-from pyro_gsurv.report import tables
+from pyro_gsurv.io.tables import PLAIN, read_table
+from pyro_gsurv.io.values import INTEGER
 from pyro_gsurv.results.fit import Fit
 
 TIME_OPTIONS = tuple(item.name for item in fields(TimeOptions))
+_WHOLE_NUMBER = re.compile(rf"(?:{INTEGER})(?:\.0)?")
 
 
 def read_log(
@@ -32,7 +38,7 @@ def read_log(
     network = read_events(path, **options)
     if presence or pairs:  # the first reading tells which type their labels must take
         options["presence"] = presence and _presence(presence, network.risk)
-        options["pairs"] = pairs and _dyads(tables.read(pairs, ["source", "target"]), network.risk)
+        options["pairs"] = pairs and _dyads(read_columns(pairs, ["source", "target"]), network.risk)
         network = read_events(path, **options)
     size = len(network)
     network = network.merge_runs() if merge_runs else network
@@ -45,8 +51,7 @@ def read_log(
 def read_history(path: Path, fit: Fit, **options: Any) -> TemporalNetwork:
     """A log of the fit's kind, by default in its time zone."""
     fitted = fit.network
-    options.setdefault("tz", fitted.axis.tz)
-    history = read_log(path, directed=fitted.directed, bipartite=fitted.bipartite, **options)
+    history = read_log(path, directed=fitted.directed, bipartite=fitted.bipartite, **_as_fitted(fit, options))
     fitted.axis.matches(history.axis)
     if history.time[0] > fitted.raw_end:
         raise ValueError(f"{path.name} starts after the fitted log ends. A history is the whole log, old events too.")
@@ -61,10 +66,9 @@ def read_history(path: Path, fit: Fit, **options: Any) -> TemporalNetwork:
 
 def read_queries(path: Path, fit: Fit, history: TemporalNetwork, **options: Any) -> pd.DataFrame:
     """Rows of source, target and time, in their order. Warns of labels that may be misspelt."""
-    queries = _dyads(tables.read(path, ["source", "target", "time"]), history.risk)
+    queries = _dyads(read_columns(path, ["source", "target", "time"]), history.risk)
     given = {name: options[name] for name in TIME_OPTIONS if name in options}
-    given.setdefault("tz", fit.network.axis.tz)
-    queries["time"] = TimeOptions(**given).convert(queries["time"])
+    queries["time"] = TimeOptions(**_as_fitted(fit, given)).convert(queries["time"])
     ends = [queries[end][history.risk.locate(queries[end], side) < 0] for side, end in enumerate(["source", "target"])]
     if strangers := list(dict.fromkeys([*ends[0], *ends[1]])):
         warnings.warn(
@@ -75,17 +79,66 @@ def read_queries(path: Path, fit: Fit, history: TemporalNetwork, **options: Any)
     return queries
 
 
+def read_columns(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
+    """Read these columns of a table beside the log, by name in any letter case, keeping every row in its order."""
+    doubts = Doubts()
+    try:
+        table = read_table(path, PLAIN, doubts)
+        doubts.refuse()
+    except ValueError as error:
+        error.add_note(f"Flags apply only to a log, so save {path.name} as a plain table: a header and rows, in UTF-8.")
+        raise
+    header = [str(name).strip().casefold() for name in table.names]
+    if lacking := [name for name in columns if header.count(name) != 1]:
+        needed = " and ".join(f"one column called {name!r}" for name in lacking)
+        raise ValueError(f"{path.name} needs {needed}, but its header has {header}.")
+    if table.rows.empty:
+        raise ValueError(f"{path.name} has no rows below its header.")
+    return pd.DataFrame({name: table.column(header.index(name)) for name in [*columns, *optional] if name in header})
+
+
+def as_log_labels(cells: pd.Series, risk: RiskSet, side: int) -> pd.Series:
+    """Give cells the type that the log's labels have on this side, so that 12 in one file is 12 in the other."""
+    refuse_missing(cells)
+    known = risk.labels[risk.side == side] if risk.bipartite else risk.labels
+    kind = pd.api.types.infer_dtype(known)
+    if kind == "string":
+        return cells.astype(str)
+    if kind == "integer" and pd.api.types.infer_dtype(cells) == "string":
+        return cells.map(lambda cell: int(cell.removesuffix(".0")) if _WHOLE_NUMBER.fullmatch(cell) else cell)
+    return cells
+
+
+def number_or_text(text: Any) -> Any:
+    """Read text as an integer or a finite float if it spells one."""
+    if isinstance(text, str):
+        for kind in (int, float):
+            try:
+                if math.isfinite(float(text)):
+                    return kind(text)
+            except ValueError:
+                continue
+    return text
+
+
+def _as_fitted(fit: Fit, options: dict[str, Any]) -> dict[str, Any]:
+    """Add the options that the fit settles: its time zone, or that its times are plain numbers."""
+    axis = fit.network.axis
+    is_plain = not axis.is_datetime and "period" not in options
+    return ({"time_format": "number"} if is_plain else {"tz": axis.tz}) | options
+
+
 def _dyads(table: pd.DataFrame, risk: RiskSet) -> pd.DataFrame:
-    return table.assign(**{end: tables.as_labels(table[end], risk, i) for i, end in enumerate(["source", "target"])})
+    return table.assign(**{end: as_log_labels(table[end], risk, i) for i, end in enumerate(["source", "target"])})
 
 
 def _presence(path: Path, risk: RiskSet) -> pd.DataFrame:
-    table = tables.read(path, ["node", "side"] if risk.bipartite else ["node"], ["entry", "exit"])
+    table = read_columns(path, ["node", "side"] if risk.bipartite else ["node"], ["entry", "exit"])
     sides = table["side"] == "target" if risk.bipartite else pd.Series(False, table.index)
-    nodes = [tables.as_labels(part, risk, int(side)) for side, part in table["node"].groupby(sides)]
+    nodes = [as_log_labels(part, risk, int(side)) for side, part in table["node"].groupby(sides)]
     bounds = {
         # As objects, so that a blank does not turn whole numbers into floats.
-        name: pd.Series([None if cell == "" else tables.number_or_text(cell) for cell in cells], table.index, object)
+        name: pd.Series([None if cell == "" else number_or_text(cell) for cell in cells], table.index, object)
         for name, cells in table.reindex(columns=["entry", "exit"], fill_value="").items()
     }
     return table.assign(node=pd.concat(nodes), **bounds)

@@ -32,4 +32,4 @@ def describe(network: EventLog) -> list[tuple[str, str]]:
         rows.append(("left out", f"{network.n_after:,} events after the window's end"))
     if network.capped:
         rows.insert(0, ("CAPPED", "INCOMPLETE: the simulation hit its event cap, and later events are missing"))
-    return rows + [("hole", hole) for hole in find_holes(network)]
+    return [*rows, *network.provenance, *(("hole", hole) for hole in find_holes(network))]

@@ -1,11 +1,46 @@
-"""Node labels: their canonical order, and finding one among others."""
+"""Node labels: their spellings, their canonical order, and finding one among others."""
 
+import re
+import unicodedata
+from email.utils import parseaddr
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data.cells import as_column, refuse_missing, show
+
+ADDRESS = re.compile(r"(?<![^\s<,;:(])[^\s@<>,;:()\"]+@[\w-]+(?:\.[\w-]+)+")
+_NAMED_ADDRESS = re.compile(rf"[^<>]*(<{ADDRESS.pattern}>)|({ADDRESS.pattern})\s+\([^()]*\)")
+# The soft hyphen, the zero-width space, marks of writing direction, the word joiner and the byte-order mark.
+_INVISIBLE = dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, *range(0x202A, 0x202F), 0x2060, 0xFEFF])
+
+
+def address_or_text(text: str) -> str:
+    """Return the address in "Ann Ash <ann@x.test>" or "ann@x.test (Ann Ash)". Other text stays as it is."""
+    named = "@" in text and _NAMED_ADDRESS.fullmatch(text.strip())
+    return parseaddr(named[1] or named[2])[1] or text if named else text
+
+
+def normal_form(label: Any) -> Any:
+    """Return what all spellings of a label share: they print alike, or are one mail address in any letter case."""
+    if not isinstance(label, str):
+        return label
+    text = unicodedata.normalize("NFC", label if label.isascii() else label.translate(_INVISIBLE))
+    text = address_or_text(" ".join(text.split()))
+    return text.lower() if "@" in text and ADDRESS.fullmatch(text) else text
+
+
+def one_spelling(*groups: pd.Index) -> list[pd.Index]:
+    """Spell each node in one way across groups of labels: as it came if it came in one way, else in normal form."""
+    texts = [label for group in groups if group.dtype.kind in "OU" for label in group.tolist()]
+    bare = {label: address_or_text(label) for label in texts if isinstance(label, str)}
+    forms = {label: normal_form(label) for label in bare}
+    spelling: dict[str, str] = {}
+    for label, form in forms.items():
+        spelling[form] = bare[label] if spelling.get(form, bare[label]) == bare[label] else form
+    changes = {label: spelling[form] for label, form in forms.items() if spelling[form] != label}
+    return [group.map(lambda label: changes.get(label, label)) if changes else group for group in groups]
 
 
 def as_labels(values: Any) -> pd.Index:
@@ -34,8 +69,12 @@ def canonical_order(labels: pd.Index) -> np.ndarray:
 
 
 def find(known: pd.Index, labels: pd.Index) -> np.ndarray:
-    """Return each label's position in `known`, or -1. A label that misses only by its type is an error."""
+    """Return each label's position in `known`, in any spelling, or -1. Missing only by type is an error."""
     positions = known.get_indexer(labels).astype(np.int64)
+    missed = positions < 0
+    if missed.any() and known.dtype.kind in "OU" and labels.dtype.kind in "OU":
+        by_form = {normal_form(label): i for i, label in enumerate(known.tolist())}
+        positions[missed] = [by_form.get(normal_form(label), -1) for label in labels[missed].tolist()]
     unknown = labels[positions < 0].unique()
     if len(unknown) and len(known):
         _refuse_twins(unknown, known)

@@ -26,6 +26,7 @@ class EventLog:
     declared_tick : the raw spacing of the time grid, 0 for continuous time, or None to find it from the times.
     infer_loops : whether self-loops are at risk only in those slices that have one.
     n_after : how many events were left out for being after the window's end.
+    provenance : how the log was read, as the (heading, text) rows that printing shows. Slices keep it.
     """
 
     risk: RiskSet
@@ -42,6 +43,7 @@ class EventLog:
     declared_tick: float | None = None
     infer_loops: bool = False
     n_after: int = 0
+    provenance: tuple[tuple[str, str], ...] = ()
 
     @cached_property
     def tick(self) -> float:

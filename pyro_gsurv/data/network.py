@@ -1,27 +1,27 @@
 """The temporal network: a log of who contacted whom and when, with its window and its risk set."""
 
-import sys
-import warnings
 from dataclasses import dataclass, replace
-from pathlib import Path
-from traceback import walk_stack
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data.cells import name_rows, pick, show
+from pyro_gsurv.data.dates import refuse_false_grid
 from pyro_gsurv.data.describing import describe
+from pyro_gsurv.data.doubts import Doubts
 from pyro_gsurv.data.frames import TimeOptions, add_dyads, add_pairs, add_presence, read_counts
-from pyro_gsurv.data.gaps import find_holes
+from pyro_gsurv.data.gaps import refuse_strays, warn_of_holes
 from pyro_gsurv.data.grid import off_grid
 from pyro_gsurv.data.labels import canonical_order
 from pyro_gsurv.data.log import EventLog, run_starts
 from pyro_gsurv.data.risk import RiskSet
+from pyro_gsurv.data.rows import describe_columns, one_event_a_row
 from pyro_gsurv.data.times import TimeAxis, show_length, show_time
 from pyro_gsurv.display import html_table
 
 _EVENT_FIELDS = ("source", "target", "time", "count")
+_MONTHS = (("times", "are months, counted from January 1970 as 0"),)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,10 +55,14 @@ class TemporalNetwork(EventLog):
         dayfirst: bool | None = None,
         time_format: str | None = None,
         ambiguous: str | None = None,
+        period: str | None = None,
+        list_sep: str | None = None,
+        drop_missing: bool = False,
     ) -> "TemporalNetwork":
         """Make a network from a frame with one row per event, in any order.
 
-        Rows equal in source, target and time become one event with a count.
+        Rows equal in source, target and time become one event with a count. A row with a list of targets is an event to
+        each. Labels that print alike are one node, and so are the spellings of a mail address.
 
         Parameters
         ----------
@@ -77,8 +81,11 @@ class TemporalNetwork(EventLog):
         presence : a frame of node, entry, exit, and side if bipartite. A blank is unbounded.
         pairs : a frame of the only dyads at risk, as source and target.
         dayfirst : whether 01/02/2024 is in February. Needed only if no date in the column settles it.
-        time_format : a strptime layout for the time column.
+        time_format : a strptime layout for the time column, "excel" for serial dates, or "number".
         ambiguous : "first" or "second", for wall-clock times in the hour that repeats when clocks go back.
+        period : "day" keeps only the date of each time, with no zone. "month" counts months from January 1970.
+        list_sep : what separates the targets in a cell of text, or "" if each cell is one node.
+        drop_missing : whether to leave out rows with an empty cell. Printing says how many.
         """
         if not isinstance(df, pd.DataFrame):
             raise TypeError(f"Expected a pandas DataFrame, not {type(df).__name__}. For a file, use read_events.")
@@ -89,14 +96,21 @@ class TemporalNetwork(EventLog):
         if len(set(names.values())) < len(names):
             raise ValueError(f"One column is given two roles in {names}. Name a different column for each.")
 
-        options = TimeOptions(unit, origin, tz, dayfirst, time_format, ambiguous)
-        times = options.convert(columns["time"])
-        axis = TimeAxis.of(times)
-        raw = axis.encode(times)
-
         risk = RiskSet.of(
             (([], []) if bipartite else []) if nodes is None else nodes, directed, bipartite, bool(self_loops)
         )
+        options = TimeOptions(unit, origin, tz, dayfirst, time_format, ambiguous, period)
+        doubts = Doubts()
+        columns, provenance = one_event_a_row(
+            columns, doubts, list_sep=list_sep, drop_missing=drop_missing, bipartite=bipartite, declared=risk.labels
+        )
+        if len(columns["time"]):
+            with doubts.noting():
+                times = options.convert(columns["time"])
+        doubts.refuse()
+        axis = TimeAxis.of(times)
+        raw = axis.encode(times)
+
         if presence is not None:
             risk = add_presence(risk, presence, options, axis, raw.dtype)
         if pairs is not None:
@@ -118,8 +132,11 @@ class TemporalNetwork(EventLog):
             declared=np.arange(len(risk)) < n_declared,
             declared_tick=None if tick is None else options.tick(tick, axis),
             infer_loops=self_loops is None and pairs is None,
+            provenance=describe_columns({role: [name] for role, name in names.items()})
+            + provenance
+            + (_MONTHS if period == "month" else ()),
         )
-        whole = rows._checked(df.index)._sorted()
+        whole = rows._checked(times.index)._sorted()
         first, stop = whole._index(whole.raw_start, "left"), whole._index(whole.raw_end, "right")
         if first >= stop:
             raise ValueError(
@@ -134,8 +151,14 @@ class TemporalNetwork(EventLog):
                 "at two or more times. Add events, or check time=, start= and end=."
             )
         network = whole._select(slice(stop), n_past=first, n_after=len(whole.time) - stop)
+        with doubts.noting():
+            refuse_strays(network, check_start=start is None, check_end=end is None)
+        if tick is None and axis.is_datetime:
+            with doubts.noting():
+                refuse_false_grid(times[raw <= network.raw_end], axis, network.tick)
+        doubts.refuse()
         if start is None or end is None:
-            network._warn_of_holes()
+            warn_of_holes(network)
         return network
 
     @property
@@ -239,7 +262,8 @@ class TemporalNetwork(EventLog):
         if isinstance(more, TemporalNetwork):
             rows = None
         else:
-            rows, more = more.index, self._unsorted(more)
+            events = self._one_event_a_row(more)
+            rows, more = events.index, self._unsorted(events)
         self.axis.matches(more.axis)
         risk = self.risk.extend(more.risk)
         position = risk.positions(more.risk)
@@ -335,20 +359,28 @@ class TemporalNetwork(EventLog):
         count = np.add.reduceat(self.count[order], first)
         return replace(network, source=source[first], target=target[first], time=time[first], count=count)
 
+    def _one_event_a_row(self, df: pd.DataFrame) -> pd.DataFrame:
+        """Give each target that a row lists a row of its own."""
+        doubts = Doubts()
+        columns, _ = one_event_a_row(_event_columns(df), doubts, bipartite=self.bipartite, declared=self.nodes)
+        if doubts.messages:
+            doubts.add("append takes no options: pass them to from_frame, and append the network that it returns.")
+        doubts.refuse()
+        return pd.DataFrame(columns)
+
     def _unsorted(self, df: pd.DataFrame) -> "TemporalNetwork":
         """Read a frame's rows as they come, in this network's terms."""
-        remedy = "Rename the frame's columns to source, target and time."
-        sources, targets, times = (pick(df, name, remedy) for name in _EVENT_FIELDS[:3])
+        columns = _event_columns(df)
         nobody = RiskSet.of(([], []) if self.bipartite else [], self.directed, self.bipartite)
-        risk, source, target = add_dyads(nobody, sources, targets)
-        time = self.axis.encode(times) if len(df) else self.time[:0]
+        risk, source, target = add_dyads(nobody, columns["source"], columns["target"])
+        time = self.axis.encode(columns["time"]) if len(df) else self.time[:0]
         return TemporalNetwork(
             risk=risk,
             axis=self.axis,
             source=source,
             target=target,
             time=time,
-            count=read_counts(df["count"]) if "count" in df else np.ones(len(df), np.int64),
+            count=read_counts(columns["count"]) if "count" in columns else np.ones(len(time), np.int64),
             raw_start=self.raw_end,
             raw_end=time.max().item() if len(df) else self.raw_end,
             declared=np.zeros(len(risk), bool),
@@ -371,24 +403,17 @@ class TemporalNetwork(EventLog):
         if self.declared_tick and len(self.time):
             grid = f"{show_length(self.axis, self.declared_tick)} from {show_time(self.axis, self.time.min())}"
             off = kept & off_grid(self.time, self.declared_tick)
-            self._refuse(off, rows, f"is off the grid of {grid}. Round the times, or change tick=.")
+            self._refuse(off, rows, f"is off the grid of {grid}. Round the times, or check tick= and period=.")
         return self
 
     def _refuse(self, bad: np.ndarray, rows: pd.Index | None, problem: str) -> None:
         if bad.any():
             i = bad.argmax()
             dyad = f"from {show(self.nodes[self.source[i]])} to {show(self.nodes[self.target[i]])}"
-            place = "" if rows is None else f" ({name_rows(rows[bad])})"
+            place = "" if rows is None else f" ({name_rows(rows[bad].unique())})"
             raise ValueError(f"The event {dyad} at {show_time(self.axis, self.time[i])}{place} {problem}")
 
-    def _warn_of_holes(self) -> None:
-        if holes := find_holes(self):
-            package = str(Path(__file__).parents[1])
-            callers = [frame.f_code.co_filename.startswith(package) for frame, _ in walk_stack(sys._getframe())]
-            warnings.warn(
-                f"The log has {'; and '.join(holes)}. A model takes such a hole for real silence, which lowers its "
-                "rates. If it is not, pass start= the time at which the hole ends, or end= the time at which it "
-                "begins. To keep it without this warning, pass both start= and end=.",
-                UserWarning,
-                stacklevel=[*callers, False].index(False) + 1,
-            )
+
+def _event_columns(df: pd.DataFrame) -> dict[str, pd.Series]:
+    remedy = "Rename the frame's columns to source, target and time."
+    return {name: pick(df, name, remedy) for name in _EVENT_FIELDS if name != "count" or name in df}

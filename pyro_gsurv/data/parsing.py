@@ -1,5 +1,7 @@
 """Times from text, from elapsed numbers and from wall clocks, without guessing."""
 
+import datetime
+import re
 import warnings
 from decimal import Decimal
 from typing import Any
@@ -8,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from pyro_gsurv.data.cells import refuse
+from pyro_gsurv.data.cells import as_text, refuse
 
 _CLOCK = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[AaPp][Mm])?"
 _OFFSET = rf"^(.*?{_CLOCK})\s*(?=\S)(Z|UTC|GMT)?\s*(?:([+-])(\d\d?):?(\d\d)?)?(?:\s*\(.*\))?$"
@@ -20,6 +22,9 @@ _WHOLE_DATE = (
     rf"(?i)\b\d{{4}}[./-]\d\d?[./-]\d|\b\d{{8}}T\d|{_DAY}\.?[ -](?:of )?{_MONTH},?[ -](?:\d{{4}}|\d\d)(?:$|[ ,])"
     rf"|{_MONTH}[ -]+{_DAY}.*\b\d{{4}}\b|\d{{4}}[ -]{_MONTH}[ -]\d"
 )
+_RUN_TOGETHER = rf"(?i)^(\d\d?)({_MONTH})(\d{{4}}|\d\d)\b:?"  # 04mar2024, as Stata and SAS write dates
+_FIXED_ZONE = re.compile(r"(?:UTC)?([+-])([01]?\d)(?::?([0-5]\d))?")
+_EXCEL_EPOCH = "1899-12-30"  # day 0 of a spreadsheet, for dates from March 1900
 _UNREADABLE = (
     "cannot be read as a time. Correct it, or write all times as numbers or like 2024-01-31 14:56:00+01:00, "
     "or give their layout with time_format=."
@@ -48,7 +53,7 @@ def parse_numbers(text: pd.Series) -> pd.Series:
 
 def parse_datetimes(text: pd.Series, dayfirst: bool | None = None, time_format: str | None = None) -> pd.Series:
     """Read text as datetimes: zoned if every cell has an offset, naive if none has, an error otherwise."""
-    text = text.astype(str).str.strip()
+    text = as_text(text)
     if time_format is not None:
         times = pd.to_datetime(text, format=time_format, errors="coerce", utc="%z" in time_format.lower())
         refuse(text, times.isna(), f"does not match time_format={time_format!r}. Correct the one or the other.")
@@ -79,6 +84,7 @@ def _parse_loosely(text: pd.Series, dayfirst: bool | None) -> pd.Series:
     parts = text.str.replace(r"\s+", " ", regex=True).str.extract(_OFFSET)
     zoned = (parts[1].notna() | parts[2].notna()).to_numpy()
     wall = text.str.replace(r"\s+", " ", regex=True).where(~zoned, parts[0].to_numpy())
+    wall = wall.str.replace(_RUN_TOGETHER, r"\1 \2 \3 ", regex=True).str.strip()
     wall = _year_first(wall, text, dayfirst).str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
     # Given a month above 12, the parsers below would swap it with the day in silence.
     bad_month = wall.str.contains(r"\b\d{4}[./-](?:1[3-9]|[2-9]\d)[./-]")
@@ -145,10 +151,7 @@ def in_zone(times: pd.Series, tz: Any, ambiguous: str | None = None) -> pd.Serie
     """
     if ambiguous not in (None, "first", "second"):
         raise ValueError(f"ambiguous= must be 'first' or 'second', not {ambiguous!r}.")
-    try:
-        pd.Timestamp(0, tz=tz)
-    except (KeyError, ValueError, TypeError, OSError) as error:
-        raise ValueError(f"Unknown time zone {tz!r}. Pass tz= a name such as 'Europe/Paris' or 'UTC'.") from error
+    tz = _zone(tz)
     if times.dt.tz is not None:
         return times.dt.tz_convert(tz)
     summer = np.full(len(times), ambiguous == "first")
@@ -162,6 +165,44 @@ def in_zone(times: pd.Series, tz: Any, ambiguous: str | None = None) -> pd.Serie
             "or load the log with ambiguous='first' or ambiguous='second'.",
         )
     return local
+
+
+def _zone(tz: Any) -> Any:
+    """Check a time zone. Offsets are read here, because pandas takes +0530 for +05:00."""
+    unknown = f"Unknown time zone {tz!r}. Pass tz= a name such as 'Europe/Paris' or 'UTC', or an offset like '+05:30'."
+    if isinstance(tz, str) and (offset := _FIXED_ZONE.fullmatch(tz)):
+        length = datetime.timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return datetime.timezone(-length if offset[1] == "-" else length)
+    is_name = isinstance(tz, str) and re.match(r"(?!UTC[+-])[A-Za-z]", tz)
+    if not (is_name or isinstance(tz, datetime.tzinfo)):
+        raise ValueError(unknown)
+    try:
+        pd.Timestamp(0, tz=tz)
+    except (KeyError, ValueError, TypeError, OSError) as error:
+        raise ValueError(unknown) from error
+    return tz
+
+
+def from_excel(numbers: pd.Series) -> pd.Series:
+    """Turn a spreadsheet's serial dates into wall-clock times, to the millisecond that a spreadsheet keeps."""
+    return from_elapsed(numbers, "D", _EXCEL_EPOCH, None).dt.round("ms")
+
+
+def refuse_compact_dates(numbers: pd.Series) -> None:
+    """Refuse times like 20240131. As numbers they would jump by 70 at the end of a month."""
+    month, day = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+    hour, sixty = r"(?:[01]\d|2[0-3])", r"[0-5]\d"
+    layouts = {
+        "%Y%m": month,
+        "%Y%m%d": month + day,
+        "%Y%m%d%H%M": month + day + hour + sixty,
+        "%Y%m%d%H%M%S": month + day + hour + sixty * 2,
+    }
+    for layout, pattern in layouts.items():
+        # The first rows settle nearly every log, and spare writing out the rest as text.
+        if all(as_text(part).str.fullmatch(pattern).all() for part in (numbers.head(10), numbers)):
+            remedy = f"Pass time_format={layout!r}, or time_format='number'."
+            refuse(numbers, numbers.notna(), f"could be a date or a number. {remedy}")
 
 
 def from_elapsed(numbers: pd.Series, unit: str, origin: Any, tz: Any) -> pd.Series:

@@ -12,7 +12,7 @@ from pyro_gsurv.data.cells import as_column, refuse, refuse_missing
 from pyro_gsurv.data.parsing import in_zone, parse_datetimes
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_DAY = 86_400e9
+DAY = 86_400e9
 _LENGTHS = {"day": 86_400e9, "hour": 3_600e9, "minute": 60e9, "second": 1e9, "millisecond": 1e6, "microsecond": 1e3}
 
 
@@ -45,7 +45,7 @@ class TimeAxis:
     @property
     def per_unit(self) -> float:
         """The raw length of the unit that rates are reported in."""
-        return _DAY if self.is_datetime else 1.0
+        return DAY if self.is_datetime else 1.0
 
     @property
     def unit_name(self) -> str:

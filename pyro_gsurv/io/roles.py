@@ -1,170 +1,198 @@
 """Which columns of a table are the source, the target and the time. Where that is not clear, the user is asked."""
 
-import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data.cells import show
+from pyro_gsurv.data.doubts import Doubts
+from pyro_gsurv.io import content, names
+from pyro_gsurv.io.tables import Table
 
-_NAMES = {
-    "source": {"source", "src", "from", "sender", "caller"},
-    "target": {"target", "tgt", "dst", "dest", "destination", "to", "receiver", "recipient", "callee"},
-    "time": {"time", "t", "ts", "timestamp", "datetime", "date", "sent", "sentat", "createdat", "unixtime", "unixts"},
-}
-# These say which end is which only in pairs: i is the source beside j, and the target beside u.
-_PAIRED_NAMES = [("u", "v"), ("i", "j"), ("u", "i"), ("user", "item"), ("node1", "node2")]
-_AMOUNT = re.compile(r"weight|count$|amount|value|rating|duration|size|score|^w$|^n$")
-_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[AaPp][Mm])?\s*(?:Z|UTC|[+-][\d:]+)?"
-_DATE = r"(?i)\d{4}[./-]\d\d?[./-]\d|\b\d\d?[./-]\w{1,3}[./-]\d\d|\d.? [a-z]{3,9},? \d{4}|[a-z]{3}\.? \d.* \d{4}"
+ENDS = ("source", "target")
 
 
-def _key(name: Any) -> str:
-    """Reduce a column name to what identifies it: "From_Node ID" and "from" are the same."""
-    key = re.sub(r"[\W_]+", "", re.sub(r"\(.*\)|\[.*\]", "", str(name)).casefold())
-    return re.sub(r"(?<=.)(node)?(id)?$", "", key, count=1)
+def assign_roles(table: Table, given: dict[str, Any], bipartite: bool, doubts: Doubts) -> dict[str, list[int]]:
+    """Return the positions of each role's columns, and ask for the roles that are not clear.
+
+    Only a time may have several columns, such as a date and a time of day.
+    """
+    search = _Search(table)
+    search.take_given(given)
+    search.take_named_ends()
+    search.take_time()
+    search.take_remaining_ends(bipartite)
+    if search.problems:
+        problems = " ".join(dict.fromkeys(search.problems.values()))
+        *others, last = (f"{role}=" for role in given if role in search.problems)
+        options = f"{', '.join(others)} and {last}" if others else last
+        doubts.add(f"{problems} Pass {options} a column's name or position. {table.list_columns()}")
+    return search.roles
 
 
-def names_roles(cells: list[str], given: list[Any]) -> bool:
-    """Say whether a row names at least two of the roles, as a header does."""
-    known = set().union(*_NAMES.values(), *_PAIRED_NAMES, [_key(name) for name in given if isinstance(name, str)])
-    cells = [cell for cell in cells if cell]
-    named = {_key(cell) for cell in cells} & known
-    # Single letters are common labels too, and prose has "from" and "to" in it.
-    words = len(cells) >= 3 and not any(cell[0].isdigit() and _key(cell) not in known for cell in cells)
-    return words and len(named) >= 2 and (len(named) >= 3 or len(cells) <= 4 or any(map(_is_role_word, named)))
+class _Search:
+    """A table's columns, which are given their roles one by one. A role ends up in `roles` or in `problems`."""
 
-
-def _is_role_word(key: str) -> bool:
-    return len(key) > 2 and key not in ("from", "time", "date", "sent")
-
-
-class Columns:
-    """A table's columns, which are given their roles one by one."""
-
-    def __init__(self, names: list[Any], rows: pd.DataFrame) -> None:
-        self.names, self.rows = names, rows
-        self.keys = [_key(name) for name in names]
-        self.sample = [rows.iloc[:: max(1, len(rows) // 2_000), i].astype(str) for i in range(len(names))]
-        self.sample = [cells[cells != ""] for cells in self.sample]
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.names = table.names
+        self.samples = [content.sample(table.rows.iloc[:, i]) for i in range(len(table.names))]
         self.roles: dict[str, list[int]] = {}
+        self.problems: dict[str, str] = {}
+        # R and pandas write row numbers under no name.
+        self.row_numbers = {0} if self.names[0] == "" and any(self.names) and self._counts_rows(0) else set()
 
-    def assign(self, given: dict[str, Any]) -> dict[str, list[int]]:
-        """Return each role's columns by position. Only a time may have several, such as a date and a time of day."""
-        for role, choice in given.items():
-            if choice is not None:
-                several = role == "time" and isinstance(choice, list | tuple)
-                self.roles[role] = [self._position(role, one) for one in (choice if several else [choice])]
-        taken = [i for positions in self.roles.values() for i in positions]
-        if len(set(taken)) < len(taken):
-            raise ValueError(f"One column is given two roles in {given}. Name a different column for each.")
-        self._assign_by_name()
-        if "time" not in self.roles:
-            self.roles["time"] = self._with_clock(self._time_by_content())
-        self._assign_nodes()
-        return self.roles
-
-    def _position(self, role: str, choice: Any) -> int:
-        if isinstance(choice, int | np.integer):
-            matches = [int(choice) % len(self.names)] if -len(self.names) <= choice < len(self.names) else []
-        else:
-            wanted = str(choice).strip().casefold()
-            matches = [i for i, name in enumerate(self.names) if name == choice] or [
-                i for i, name in enumerate(self.names) if str(name).casefold() == wanted
-            ]
-        if len(matches) != 1:
-            raise self._ask(f"There is {'more than one' if matches else 'no'} column {show(choice)}", role)
-        return matches[0]
+    def _is_open(self, role: str) -> bool:
+        return role not in self.roles and role not in self.problems
 
     def _free(self) -> list[int]:
         taken = {i for positions in self.roles.values() for i in positions}
-        return [i for i in range(len(self.names)) if i not in taken and (len(self.sample[i]) or self.names[i])]
+        taken |= self.row_numbers
+        return [i for i, name in enumerate(self.names) if i not in taken and (len(self.samples[i]) or name)]
 
-    def _assign_by_name(self) -> None:
-        paired = next((pair for pair in _PAIRED_NAMES if set(pair) <= set(self.keys)), ())
-        fallback = dict(zip(("source", "target"), paired, strict=False))
-        for role, names in _NAMES.items():
-            if role in self.roles:
-                continue
-            matches = [i for i in self._free() if self.keys[i] in names]
-            matches = matches or [i for i in self._free() if self.keys[i] == fallback.get(role)]
-            if role == "time" and len(matches) == 2:
-                matches = [i for i in matches if not self._mostly(i, _CLOCK, whole=True)] or matches
-            if len(matches) > 1:
-                raise self._ask(f"Several columns could be the {role}", role)
-            if matches:
-                self.roles[role] = self._with_clock(matches[0]) if role == "time" else matches
+    def _unweighted(self) -> list[int]:
+        return [i for i in self._free() if not names.names_amount(self.names[i])]
 
-    def _mostly(self, i: int, pattern: str, whole: bool = False) -> bool:
-        text = self.sample[i].str
-        return bool(len(self.sample[i]) and (text.fullmatch if whole else text.contains)(pattern).mean() > 0.5)
+    def _usual(self, role: str) -> list[int]:
+        return [i for i in self._free() if names.key(self.names[i]) in names.USUAL[role]]
 
-    def _with_clock(self, date: int) -> list[int]:
-        """Add the time of day, if it has a column of its own. The date alone would make ties out of a whole day."""
-        clocks = [i for i in self._free() if i != date and self._mostly(i, _CLOCK, whole=True)]
-        clocks = [i for i in clocks if not _AMOUNT.search(self.keys[i])]
-        if not clocks or self._mostly(date, r"\d:\d\d(?<!00:00)(?<!00:00:00)"):
-            return [date]
-        clock = clocks[0]
-        last = not self.names[clock] and clock == date + 1 == len(self.names) - 1
-        if len(clocks) == 1 and (last or self.keys[clock] in _NAMES["time"]):
-            return [date, clock]
-        raise self._ask(
-            f"The time of day may have a column of its own (to join the two: time=({date}, {clock}))", "time"
-        )
+    def take_given(self, given: dict[str, Any]) -> None:
+        for role, choice in given.items():
+            if choice is not None:
+                several = role == "time" and isinstance(choice, list | tuple)
+                try:
+                    self.roles[role] = [self.table.position(one) for one in (choice if several else [choice])]
+                except ValueError as error:
+                    self.problems[role] = str(error)
+        taken = [i for positions in self.roles.values() for i in positions]
+        if len(set(taken)) < len(taken):
+            raise ValueError(f"One column is given two roles in {given}. Name a different column for each.")
 
-    def _numbers(self, i: int) -> np.ndarray | None:
-        numbers = pd.to_numeric(self.sample[i].str.replace(",", "."), errors="coerce").dropna().to_numpy(np.float64)
-        return numbers if len(numbers) > len(self.sample[i]) / 2 else None
+    def take_named_ends(self) -> None:
+        ends = [end for end in ENDS if self._is_open(end)]
+        pair = dict(zip(ENDS, names.find_pair(self.names) or (), strict=False))
+        usual = {end: self._usual(end) for end in ends}
+        paired = {end: [pair[end]] if pair.get(end) in self._free() else [] for end in ends}
+        wider = {end: [i for i in self._free() if names.names_end(self.names[i], end)] for end in ends}
+        # Both ends come from one kind of name, or "sender_id" could go with "receiver_name" beside "sender_name".
+        matches = next((kind for kind in (usual, paired) if all(kind.values())), wider)
+        for end, columns in matches.items():
+            if len(columns) > 1:
+                self.problems[end] = f"Several columns could be the {end}."
+            elif columns:
+                self.roles[end] = columns
 
-    def _is_epoch(self, i: int) -> bool:
-        """Say whether a column could be Unix time between 1973 and 2096, in seconds or a finer unit."""
-        numbers = self._numbers(i)
-        if numbers is None:
-            return False
-        return any(((numbers > 1e8 * scale) & (numbers < 4e9 * scale)).mean() > 0.9 for scale in (1, 1e3, 1e6, 1e9))
+    def take_time(self) -> None:
+        if not self._is_open("time"):
+            return
+        dates = [i for i in self._unweighted() if content.are_dates(self.samples[i])]
+        matches = self._usual("time")
+        if len(matches) == 2:
+            matches = [i for i in matches if not content.are_clocks(self.samples[i])] or matches
+        matches = matches or dates or self._times_among_numbers()
+        if problem := self._split_time(matches, dates):
+            self.problems["time"] = problem
+        elif len(matches) == 1:
+            self._take_time_with_clock(matches[0])
+        elif matches:
+            self.problems["time"] = "Several columns could be the time."
+        else:
+            self.problems["time"] = "It is not clear which column is the time, if any."
 
-    def _time_by_content(self) -> int:
-        free = [i for i in self._free() if not _AMOUNT.search(self.keys[i])]
-        dates = [i for i in free if self._mostly(i, _DATE)]
-        if len(dates) == 1:
-            return dates[0]
-        numbers = {i: values for i in self._free() if (values := self._numbers(i)) is not None}
+    def _times_among_numbers(self) -> list[int]:
+        numbers = {i: values for i in self._free() if (values := content.numbers(self.samples[i])) is not None}
         # A time stands before or after both nodes, and is far larger than any other number there. So is many a
         # weight, so it must also be a plausible Unix time, or run in order.
-        for i in [] if dates else {*free[:1], *free[-1:]} & set(numbers):
+        free = self._unweighted()
+        for i in {*free[:1], *free[-1:]} & set(numbers):
             values, steps = numbers[i], np.diff(numbers[i])
-            largest = all(np.abs(values).max() > 10 * np.abs(other).max() for j, other in numbers.items() if j != i)
+            largest = all(np.abs(values).max() / 10 > np.abs(other).max() for j, other in numbers.items() if j != i)
             varied = len(np.unique(values)) >= min(20, max(3, len(values) / 2))
             in_order = varied and max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9 and not self._counts_rows(i)
-            if largest and (self._is_epoch(i) or in_order):
-                return i
-        raise self._ask("It is not clear which column is the time, if any", "time")
+            if largest and (content.are_unix_times(self.samples[i]) or in_order):
+                return [i]
+        return []
 
     def _counts_rows(self, i: int) -> bool:
-        head = self.rows.iloc[:100, i].astype(str).tolist()
-        return i == 0 and head in ([str(n + first) for n in range(len(head))] for first in (0, 1))
+        return i == 0 and any(content.counts_rows(self.table.column(i), first) for first in (0, 1))
 
-    def _assign_nodes(self) -> None:
-        missing = [role for role in ("source", "target") if role not in self.roles]
-        free = [i for i in self._free() if not _AMOUNT.search(self.keys[i])]
-        chosen, spare = free[: len(missing)], free[len(missing) :]
-        ends = [*chosen, *self.roles.get("source", []), *self.roles.get("target", [])]
-        if missing and (
-            len(chosen) < len(missing)
-            or any(self.sample[i].nunique() > 1 or self._counts_rows(0) for i in spare)
-            or any(self._mostly(i, _DATE) or self._mostly(i, _CLOCK, whole=True) for i in chosen)
-            # Long identifiers look like Unix times too, but then both ends have them.
-            or (any(map(self._is_epoch, chosen)) and not all(map(self._is_epoch, ends)))
-        ):
-            raise self._ask(f"It is not clear which column is the {' and which the '.join(missing)}", *missing)
-        self.roles |= {role: [i] for role, i in zip(missing, chosen, strict=True)}
+    def _split_time(self, matches: list[int], dates: list[int]) -> str | None:
+        """Say so if a candidate seems to be half of the time: a session's date, or the time since it began."""
+        numeric = [i for i in self._free() if names.names_elapsed_time(self.names[i])]
+        numeric = [i for i in numeric if content.numbers(self.samples[i]) is not None]
+        for date, elapsed in [(date, elapsed) for date in dates[:2] for elapsed in numeric[:2]]:
+            if {date, elapsed} & set(matches) and self._need_each_other(date, elapsed, date in matches):
+                unit = names.unit_in(self.names[elapsed])
+                with_unit = f"unit={unit!r}" if unit else "unit= the unit of the second"
+                return (
+                    f"The time may be {show(self.table.title(date))} plus {show(self.table.title(elapsed))} "
+                    f"(to add the two: time=({date}, {elapsed}) and {with_unit})."
+                )
+        return None
 
-    def _ask(self, problem: str, *roles: str) -> ValueError:
-        columns = "; ".join(
-            f"{i}: {f'{show(name)}, ' if name != '' else ''}like {show(str(self.rows.iloc[0, i])[:30])}"
-            for i, name in enumerate(self.names[:20])
+    def _need_each_other(self, date: int, elapsed: int, date_chosen: bool) -> bool:
+        """Say whether the dates alone would tie events, or the numbers alone would lay sessions over each other."""
+        sessions = content.as_numbers(self.table.column(elapsed)).groupby(
+            self.table.column(date).astype(str).to_numpy()
         )
-        options = " and ".join(f"{role}=" for role in roles)
-        return ValueError(f"{problem}. Pass {options} a column's name or position. The columns are {columns}.")
+        spans = sessions.agg(["min", "max"]).sort_values("min")
+        if date_chosen:
+            return bool((spans["max"] > spans["min"]).mean() > 0.5)
+        return bool((spans["min"] < spans["max"].cummax().shift()).sum() > (len(spans) - 1) / 2)
+
+    def _take_time_with_clock(self, time: int) -> None:
+        """Add the time of day, if it has a column of its own. The date alone would make ties out of a whole day."""
+        others = [i for i in self._unweighted() if i != time]
+        clocks = [i for i in others if content.are_clocks(self.samples[i])]
+        dates = [i for i in others if content.are_dates(self.samples[i])]
+        if content.are_clocks(self.samples[time]) and dates:
+            date, clocks = dates[0], [time]
+        elif clocks and not content.have_clocks(self.samples[time]):
+            date = time
+        else:
+            self.roles["time"] = [time]
+            return
+        clock = clocks[0]
+        last = not self.names[clock] and clock == date + 1 == len(self.names) - 1
+        if date == time and len(clocks) == 1 and (last or clock in self._usual("time")):
+            self.roles["time"] = [date, clock]
+        else:
+            advice = f"to join the two: time=({date}, {clock})"
+            self.problems["time"] = f"The time of day may have a column of its own ({advice})."
+
+    def take_remaining_ends(self, bipartite: bool) -> None:
+        """Take the columns that are left as the ends that are left, in order, unless anything speaks against it."""
+        ends = [end for end in ENDS if self._is_open(end)]
+        if not ends:
+            return
+        free = self._unweighted()
+        chosen, spare = dict(zip(ends, free, strict=False)), free[len(ends) :]
+        if not self.problems and len(chosen) == len(ends) and self._are_ends(chosen, spare, bipartite):
+            self.roles |= {end: [i] for end, i in chosen.items()}
+        elif not ("time" in self.problems and len(free) == len(ends) + 1 and not any(self.names)):
+            problem = f"It is not clear which column is the {' and which the '.join(ends)}, if any."
+            self.problems |= dict.fromkeys(ends, problem)
+
+    def _are_ends(self, chosen: dict[str, int], spare: list[int], bipartite: bool) -> bool:
+        both = {end: self.roles[end][0] for end in ENDS if end in self.roles} | chosen
+        samples = [self.samples[i] for i in chosen.values()]
+        if any(self.samples[i].nunique() > 1 for i in spare) or (
+            spare and 0 in chosen.values() and self._counts_rows(0)
+        ):
+            return False
+        if any(content.are_dates(cells) or content.are_clocks(cells) for cells in samples):
+            return False
+        # Long identifiers look like Unix times too, but then both ends have them.
+        unix = {end: content.are_unix_times(self.samples[i]) for end, i in both.items()}
+        if any(unix[end] for end in chosen) and not all(unix.values()):
+            return False
+        opposite = dict(zip(ENDS, reversed(ENDS), strict=True))
+        if any(names.mentions_end(self.names[i], opposite[end]) for end, i in chosen.items()):
+            return False
+        # A name that says nothing may be that of a subject or a place, unless the two columns share nodes.
+        return bipartite or not any(self.names) or self._share_labels(*both.values())
+
+    def _share_labels(self, first: int, second: int) -> bool:
+        one, other = (pd.Series(self.table.column(i).astype(str).unique()) for i in (first, second))
+        return bool(one[one != ""].isin(other).any())

@@ -1,202 +1,138 @@
-"""From a file to a table of cells, with its header found and its rows numbered by line."""
+"""From a file of any format to a table, with its header found and its rows numbered by line."""
 
-import csv
-import gzip
-import io
-import lzma
-import re
-import zipfile
-import zlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.io.common import get_handle
 
-from pyro_gsurv.data.cells import name_rows
+from pyro_gsurv.data.cells import as_column, show
+from pyro_gsurv.data.doubts import Doubts
+from pyro_gsurv.io import delimited, formats
+from pyro_gsurv.io.header import fit_rows, split_header
+from pyro_gsurv.io.limits import HEAD
 
-SPACES = r"\s+"
-_TOP = 200  # rows that the layout is judged by
-_NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?$|.*(?:\d:\d\d|\d[./-]\w+[./-]\d|\b\d{4}$)")
-
-
-def read_text(path: Path, encoding: str) -> str:
-    """Return a file's text, decompressed according to its suffix, with one kind of line ending."""
-    try:
-        with get_handle(path, "r", encoding=encoding, compression="infer") as handles:
-            text = handles.handle.read()
-        if "\0" in text:
-            raise UnicodeError("it holds NUL characters")
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{path.name} is not {encoding.removesuffix('-sig')} text ({error}). Name its encoding, such as "
-            "encoding='cp1252' or encoding='utf-16'. If it is compressed, Excel or Parquet, give it the usual suffix."
-        ) from error
-    except (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path.name} is damaged or cut short ({error}). Fetch or save it again.") from error
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+_TYPED_FORMATS = {".parquet": formats.read_parquet, ".pq": formats.read_parquet, ".dta": formats.read_stata}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_LISTED_COLUMNS = 30  # as many as a message can show
 
 
-def read_parquet(path: Path) -> pd.DataFrame:
-    """Return a Parquet file's columns, with a named index as one of them."""
-    try:
-        rows = pd.read_parquet(path)
-    except ValueError as error:
-        raise ValueError(f"{path.name} cannot be read as Parquet ({error}). Fetch or save it again.") from error
-    return rows.reset_index(drop=not any(rows.index.names))
+@dataclass(frozen=True)
+class Layout:
+    """How a table lies in its file. `read_events` explains the options.
+
+    `plain` says that the file starts with its header, which may have any number of names, and has no comments.
+    """
+
+    sep: str | None = None
+    header: bool | None = None
+    skiprows: int = 0
+    comment: str | None = None
+    encoding: str = "utf-8"
+    sheet: str | int | None = None
+    extra_cells: str | None = None
+    plain: bool = False
 
 
-def read_sheet(path: Path, sheet: str | int | None) -> pd.DataFrame:
-    """Return the cells of a workbook's sheet as text, numbered as in the spreadsheet."""
-    try:
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
-    except (zipfile.BadZipFile, ImportError, ValueError) as error:
-        raise ValueError(f"{path.name} cannot be read as a workbook ({error}). Save it as .xlsx or .csv.") from error
-    filled = [name for name, cells in sheets.items() if len(cells) >= 2 and cells.shape[1] >= 3] or list(sheets)[:1]
-    if sheet is None and len(filled) == 1:
-        sheet = filled[0]
-    elif isinstance(sheet, int) and 0 <= sheet < len(sheets):
-        sheet = list(sheets)[sheet]
-    if sheet not in sheets:
-        raise ValueError(f"{path.name} has the sheets {list(sheets)}. Name the one with the events with sheet=.")
-    cells = sheets[sheet].map(lambda cell: "" if pd.isna(cell) else str(cell).strip())
-    return cells.set_axis(pd.Index(cells.index + 1, name="line"))
+PLAIN = Layout(header=True, comment="", sheet=0, plain=True)
 
 
-def _fields(line: str, sep: str) -> list[str]:
-    line, sep = (" ".join(line.split()), " ") if sep == SPACES else (line, sep)
-    return [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=sep, skipinitialspace=True), [])]
+@dataclass(frozen=True)
+class Table:
+    """The rows of a file.
 
+    Attributes
+    ----------
+    names : one for each column, "" if it has none.
+    rows : text, in which an empty cell is "", unless `typed`. Columns are found by position.
+    typed : whether the format has types of its own.
+    sep, first_line : those of delimited text.
+    """
 
-def find_separator(text: str, comment: str | None) -> str:
-    """Return the separator that gives most lines three cells or more. Spaces come last, as cells may hold them."""
-    lines = [line for line in text[:1_000_000].split("\n") if line.strip()]
-    lines = ([line for line in lines if line.lstrip()[0] not in ("#%" if comment is None else comment)] or lines)[:_TOP]
-    votes = {sep: sum(len(_fields(line, sep)) >= 3 for line in lines) for sep in ["\t", ";", "|", ",", SPACES]}
-    spaces = votes.pop(SPACES)
-    best = max(votes, key=votes.__getitem__)
-    if votes[best] or spaces or not lines:
-        return best if 2 * votes[best] >= spaces else SPACES
-    raise ValueError(
-        f"An event needs three cells (source, target, time), but the file has lines like {lines[-1][:80]!r}. "
-        "Add the missing column, or name the separator with sep=."
-    )
+    names: list[Any]
+    rows: pd.DataFrame
+    typed: bool = False
+    sep: str | None = None
+    first_line: str = ""
 
+    def title(self, position: int) -> Any:
+        """Return what picks out a column: its name, or its position if the name does not."""
+        name = self.names[position]
+        return name if name != "" and self.names.count(name) == 1 else position
 
-def strip_comments(text: str, sep: str, comment: str | None, is_header: Callable[[list[str]], bool]) -> str:
-    """Blank out comment lines, so that line numbers stay. A header that is written as a comment is kept."""
-    markers = "#%" if comment is None else comment
-    if not markers:
-        return text
-    quotes = position = 0
-    event = re.compile(rf"(?m)^ *[^\s{re.escape(markers)}].*")
+    def column(self, position: int) -> pd.Series:
+        """Return a column, named by its title."""
+        return as_column(self.rows.iloc[:, position]).rename(self.title(position))
 
-    def replacement(match: re.Match[str]) -> str:
-        nonlocal quotes, position
-        quotes += text.count('"', position, match.start())
-        position = match.start()
-        if quotes % 2:  # inside a quoted cell that spans lines
-            return match[0]
-        position, cells = match.end(), _fields(match[2], sep)
-        if is_header(cells) and (row := event.search(text, position)) and len(_fields(row[0], sep)) == len(cells):
-            return match[2]
-        if comment is None and match[2][:1].isalnum() and len(cells) >= 3 and _has_time(cells):
-            line = text.count("\n", 0, position) + 1
-            raise ValueError(
-                f"Line {line}, {match[0][:80]!r}, could be a comment or an event. Pass comment={match[1][0]!r} "
-                f"to skip such lines, or comment='' if labels may start with {match[1][0]}."
-            )
-        return ""
+    def position(self, choice: Any) -> int:
+        """Return the position of the column with this name, in any letter case, or at this position."""
+        if isinstance(choice, int | np.integer):
+            matches = [int(choice) % len(self.names)] if -len(self.names) <= choice < len(self.names) else []
+        else:
+            wanted = str(choice).strip().casefold()
+            matches = [i for i, name in enumerate(self.names) if name == choice]
+            matches = matches or [i for i, name in enumerate(self.names) if str(name).strip().casefold() == wanted]
+        if len(matches) != 1:
+            raise ValueError(f"There is {'more than one' if matches else 'no'} column {show(choice)}.")
+        return matches[0]
 
-    return re.sub(rf"(?m)^ *([{re.escape(markers)}]+)(.*)$", replacement, text)
-
-
-def split_cells(text: str, sep: str) -> pd.DataFrame:
-    """Return the cells of delimited text as stripped text, numbered by line."""
-    lines = text.split("\n", _TOP)[:_TOP]
-    width = max(len(_fields(line, sep)) for line in lines) + 1
-    try:
-        cells = pd.read_csv(
-            io.StringIO(text),
-            sep=sep,
-            names=range(max(width, 4)),
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
+    def list_columns(self) -> str:
+        """Show the columns, so that the user can choose among them."""
+        columns = "; ".join(
+            f"{i}: {f'{show(name)[:60]}, ' if name != '' else ''}like {show(str(self.rows.iloc[0, i])[:30])}"
+            for i, name in enumerate(self.names[:_LISTED_COLUMNS])
         )
-    except pd.errors.ParserError as error:
-        raise ValueError(
-            f"The file is not one table ({str(error).strip()}). Close any open quote, "
-            "put quotes around cells that hold the separator, or name the separator with sep=."
-        ) from error
-    heights = np.ones(len(cells), np.int64)
-    if '"' in text and len(cells) < text.count("\n") + (not text.endswith("\n")):
-        heights += sum(cells[column].str.count("\n").to_numpy(np.int64) for column in cells)
-    cells = pd.DataFrame({column: cells[column].str.strip() for column in cells})
-    return cells.set_axis(pd.Index(np.cumsum(heights) - heights + 1, name="line"))
+        return f"The columns are {columns}."
 
 
-def _has_time(cells: list[str]) -> bool:
-    return any(_NUMBER_OR_DATE.match(cell) for cell in cells)
-
-
-def split_header(
-    cells: pd.DataFrame, header: bool | None, is_header: Callable[[list[str]], bool], spaced: bool
-) -> tuple[list[str], pd.DataFrame]:
-    """Return the column names ("" if there is none) and the rows of events, without titles and blank rows."""
-    cells = cells[(cells != "").any(axis=1).to_numpy()]
-    top = [[cell for cell in row if cell] for row in cells.head(_TOP).to_numpy().tolist()]
-    if header is None:
-        header, at = _find_header(top, is_header, spaced, cells.index)
+def read_table(
+    path: Path, layout: Layout, doubts: Doubts, is_header: Callable[[list[str]], bool] = lambda cells: False
+) -> Table:
+    """Read the table in a file, in the format that its suffix names. It may have no rows."""
+    suffix = path.suffix.lower()
+    if suffix in _TYPED_FORMATS:
+        rows = _TYPED_FORMATS[suffix](path)
+        return Table(list(rows.columns), rows, typed=True)
+    if formats.is_json(path):
+        rows = formats.read_json(path, layout.encoding)
+        return Table(list(rows.columns), rows)
+    sep, first_line = None, ""
+    if suffix in _WORKBOOKS:
+        cells = formats.read_sheet(path, layout.sheet)
+        cells = cells[cells.index > layout.skiprows]
     else:
-        at = next((i for i, row in enumerate(top) if len(row) >= 3), 0) if header else 0
-    rows = cells.iloc[at + header :]
-    names = cells.iloc[at].tolist() if header and top else [""] * cells.shape[1]
-    if header:  # files that were joined end to end repeat their header
-        rows = rows[(rows != names).any(axis=1).to_numpy()]
+        cells, sep, first_line = _read_delimited(path, layout, is_header)
+    spaced = sep == delimited.SPACES
+    names, rows = split_header(cells, layout.header, is_header, spaced, fewest_names=1 if layout.plain else 3)
     if rows.empty:
-        raise ValueError("The log is empty. It needs rows with a source, a target and a time.")
-
-    filled = (rows != "").to_numpy()
-    widths = filled.shape[1] - filled[:, ::-1].argmax(axis=1)
-    width = max(i + 1 for i, name in enumerate(names) if name) if header else max(3, int(np.bincount(widths).argmax()))
-    # An unquoted separator in a label shifts the cells after it, and so does an empty cell between spaces.
-    uneven = (widths > width) | (spaced & (widths < np.bincount(widths).argmax()))
-    if uneven.any():
-        raise ValueError(
-            f"Expected {width} cells but found {widths[uneven][0]} in {name_rows(rows.index[uneven])}. Fill in empty "
-            "cells, put quotes around cells that hold the separator, and name every column or none. "
-            "Otherwise check sep=, header= and skiprows=."
-        )
-    return names[:width], rows.iloc[:, :width]
+        return Table(names or [], rows)
+    names, rows = fit_rows(names, rows, spaced, layout.extra_cells, doubts)
+    return Table(names, rows, sep=sep, first_line=first_line)
 
 
-def _find_header(
-    top: list[list[str]], is_header: Callable[[list[str]], bool], spaced: bool, lines: pd.Index
-) -> tuple[bool, int]:
-    """Return whether there is a header, and the position of the table's first row. Titles come before it."""
-    # Between spaces, a sentence about the columns splits into more cells than the rows below it have.
-    fits = [not spaced or len(row) <= len(top[-1]) for row in top]
-    named = next((i for i, row in enumerate(top) if fits[i] and is_header(row)), None)
-    if named is not None and not any(len(row) >= len(top[named]) and _has_time(row) for row in top[:named]):
-        return True, named
-    first = next((i for i, row in enumerate(top) if _has_time(row) and len(row) >= 2), None)
-    if first is None:
-        return False, 0
-    if first and len(top[first - 1]) >= 2 and not (spaced and len(top[first - 1]) != len(top[first])):
-        # A first event whose time is unreadable looks like a header, except that its labels come again.
-        later = {cell for row in top[first:] if row != top[first - 1] for cell in row}
-        doubtful, header, first = bool(later & set(top[first - 1])), True, first - 1
+def _read_delimited(
+    path: Path, layout: Layout, is_header: Callable[[list[str]], bool]
+) -> tuple[pd.DataFrame, str, str]:
+    """Return the cells, the separator and the first line. A long file is judged by its head before it is read."""
+    head = formats.read_text(path, layout.encoding, HEAD)
+    text = _skip_lines(head, layout.skiprows)
+    if layout.sep is not None:
+        sep = delimited.parse_separator(layout.sep)
+    elif layout.plain:
+        sep = delimited.header_separator(text)
     else:
-        # A title with a year in it looks like an event, except that it has words where all other rows have numbers.
-        numeric = [all(_NUMBER_OR_DATE.match(cell) for cell in row) for row in top[first:]]
-        numbered = not spaced and top[first] == [str(i) for i in range(len(top[first]))]
-        header, doubtful = False, numbered or (len(numeric) > 10 and not numeric[0] and all(numeric[1:]))
-    if doubtful:
-        raise ValueError(
-            f"Line {lines[first]}, {top[first]}, could be a header, a title or an event. "
-            f"Pass header=True, skiprows={lines[first]} or header=False, in that order."
-        )
-    return header, first
+        sep = delimited.find_separator(text, layout.comment)
+    if len(head) >= HEAD - 1:  # a byte-order mark takes one character
+        if not layout.plain:
+            delimited.refuse_without_events(text, sep, layout.comment)
+        text = _skip_lines(formats.read_text(path, layout.encoding), layout.skiprows)
+    text = delimited.strip_comments(text, sep, layout.comment, is_header)
+    return delimited.split_cells(text, sep), sep, head.partition("\n")[0]
+
+
+def _skip_lines(text: str, n: int) -> str:
+    """Blank out the first lines, so that line numbers stay."""
+    *skipped, rest = text.split("\n", n)
+    return "\n" * len(skipped) + (rest if len(skipped) == n else "")

@@ -1,4 +1,4 @@
-"""Tables in files, with node labels exactly as they were typed.
+"""Writing tables to files, with node labels exactly as they were typed.
 
 There is no CSV output. A spreadsheet guesses the type of each CSV cell, so it runs ``=1+1`` and turns ``007`` into 7,
 and every escape that stops it also changes the label for other programs. A workbook's cells carry their type.
@@ -9,16 +9,11 @@ from __future__ import annotations
 import datetime
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-
-from pyro_gsurv.data import RiskSet
-from pyro_gsurv.data.cells import refuse_missing
-from pyro_gsurv.io import tables
 
 SUFFIXES = (".xlsx", ".parquet")
 LABELS = ("source", "target", "node")
@@ -66,52 +61,3 @@ def write_workbook(path: Path, sheets: Mapping[str, pd.DataFrame]) -> None:
         for row in table.itertuples(index=False):
             sheet.append([cell(value, is_label) for value, is_label in zip(row, labels, strict=True)])
     book.save(path)
-
-
-def read(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
-    """Read these columns, by name in any letter case, keeping every row in its order. Only Parquet keeps types."""
-    if path.suffix.lower() in (".parquet", ".pq"):
-        table = tables.read_parquet(path)
-    else:
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            cells = tables.read_sheet(path, 0)
-        else:
-            text = tables.read_text(path, "utf-8")
-            first = text.lstrip().partition("\n")[0]
-            sep = next((mark for mark in "\t;|," if mark in first), tables.SPACES if " " in first.strip() else ",")
-            cells = tables.split_cells(text, sep)
-        cells = cells[(cells != "").any(axis=1)]
-        if cells.empty:
-            raise ValueError(f"{path.name} is empty. It needs a header with {', '.join(columns)}, and rows.")
-        table = cells.iloc[1:].set_axis(cells.iloc[0], axis=1)
-    table = table.rename(columns=lambda name: str(name).strip().casefold())
-    for name in columns:
-        if list(table).count(name) != 1:
-            raise ValueError(f"{path.name} needs one column called {name!r}, but its header has {list(table)}.")
-    if table.empty:
-        raise ValueError(f"{path.name} has no rows below its header.")
-    return table[[*columns, *(name for name in optional if name in table)]].rename_axis(columns=None)
-
-
-def as_labels(cells: pd.Series, risk: RiskSet, side: int) -> pd.Series:
-    """Give cells the type that the log's labels have on this side, so that 12 in one file is 12 in the other."""
-    refuse_missing(cells)
-    known = risk.labels[risk.side == side] if risk.bipartite else risk.labels
-    kind = pd.api.types.infer_dtype(known)
-    if kind == "string":
-        return cells.astype(str)
-    if kind == "integer" and pd.api.types.infer_dtype(cells) == "string":
-        return cells.map(lambda cell: int(cell) if re.fullmatch(r"0|-?[1-9][0-9]{0,18}", cell) else cell)
-    return cells
-
-
-def number_or_text(text: Any) -> Any:
-    """Read text as an integer or a finite float if it spells one."""
-    if isinstance(text, str):
-        for kind in (int, float):
-            try:
-                if np.isfinite(float(text)):
-                    return kind(text)
-            except ValueError:
-                continue
-    return text
