@@ -176,6 +176,17 @@ def test_the_risk_set_comes_from_files(tmp_path):
     assert (risk.labels.tolist(), risk.n_dyads, risk.entry[1], risk.exit[2]) == ([1, 2, 3], 3, 5, 15)
 
 
+def test_tables_beside_the_log_keep_labels_and_rows(tmp_path):
+    path = tmp_path / "nodes"
+    path.write_text("Node\n#dev\nAsh, Ann\n007\n")
+    assert command.inputs.read_columns(path, ["node"], ["entry"])["node"].tolist() == ["#dev", "Ash, Ann", "007"]
+    with pytest.raises(ValueError, match="called 'source' and one column called 'target'"):
+        command.inputs.read_columns(path, ["source", "target"])
+    path.write_text("source,target\nAsh, Ann,bob\nAsh, Ann,cyd")
+    with pytest.raises(ValueError, match="(?s)found 3 in lines 2, 3.*as a plain table"):
+        command.inputs.read_columns(path, ["source", "target"])
+
+
 def test_score_keeps_rows_in_order_and_sees_the_history(gsurv, log, out, tmp_path):
     queries = pd.DataFrame({"source": ["1E5", "007", "1E5"], "target": ["NA", "7", "NA"], "time": "2024-03-06 12:00"})
     queries.to_csv(tmp_path / "queries.csv", index=False)

@@ -261,6 +261,7 @@ def with_targets(cell, sender="ann@x.test"):
         "bob@x.test,\n\tcyd@x.test",
         '"Birch, Bob" <Bob@X.test>; Cyd\n Cole <cyd@x.test>',
         "bob@x.test (Bob), cyd@x.test, bob@x.test",
+        "'bob@x.test' <bob@x.test>; <cyd@x.test>",
         "team: bob@x.test, cyd@x.test;",
         "['bob@x.test', 'cyd@x.test']",
     ],
@@ -275,6 +276,7 @@ def test_lists_of_addresses(read, cell):
     [
         ("bob; cyd", "ann", ";"),
         ("bob,\n cyd", "ann", ","),
+        ("bob@x.test\ncyd@x.test", "ann@x.test", " "),
         ("bob|cyd", "ann", "|"),
         ("Birch, Bob <bob@x.test>; Cole, Cyd <cyd@x.test>", "ann@x.test", ";"),
         ("bob@x.test cyd@x.test", "ann@x.test", " "),
@@ -286,6 +288,12 @@ def test_other_lists_need_their_separator(read, cell, sender, list_sep):
         read(text)
     assert pairs(read(text, list_sep=list_sep)) == ["ann>bob", "ann>cyd", "bob>ann"]
     assert len(read(text, list_sep="")) == 2
+
+
+def test_a_target_on_each_line(read):
+    with pytest.raises(ValueError, match=r"list_sep='\\n'"):
+        read(with_targets("bob\ncyd", "ann"))
+    assert pairs(read(with_targets("bob\ncyd", "ann"), list_sep=r"\n")) == ["ann>bob", "ann>cyd", "bob>ann"]
 
 
 def test_listed_integers_are_integers_and_names_are_no_lists(read):
@@ -333,6 +341,11 @@ def test_row_names_and_short_rows(read, text):
         ("from,to,t\n" + "ann,bob,1\n" * 300 + "bob,cyd,2,a,b,c,d\n", dict(extra_cells="last")),
         ("user,item,ts,features\nann,bob,1,0,0,0\nbob,cyd,2,0,0,0\n", dict(extra_cells="last", bipartite=True)),
         ("% sym unweighted\nann bob 1700000000\nbob cyd 1700000009\n", dict(directed=False)),
+        (
+            "ann bob 1700000000\nbob cyd 1700000009 x\nbob cyd 1700000009 x\n",
+            dict(extra_cells="last", source=0, target=1, time=2),
+        ),
+        ("commenter,author,t\nann,bob,1\nbob,cyd,2\n", dict(source=0, target=1)),
         ("got_to,came_by,t\nbob,ann,1\ncyd,bob,2\n", dict(source=1, target=0)),
         ("from,to,t\nann,bob,1\nbob,cyd,2\nann,NULL,3\n", dict(missing="NULL", drop_missing=True)),
         ("from,to,t\nann,bob,1\nbob,cyd,2\nann,undisclosed-recipients:;,3\nann,bob,NA\n", dict(drop_missing=True)),
@@ -401,6 +414,8 @@ def test_long_ids_survive_an_empty_cell(tmp_path, name):
         ("sparse.csv", "1," * 900 + "\n" + "1,2,3\n" * 20_000, "not one table"),
         ("prose.txt", "It was a dark night\n" * 60_000, "does not start with a table"),
         ("graph.json", '{"nodes": [], "links": []}', "list of events"),
+        ("records.jsonl", '{"from": {"id": 1}, "to": [{"id": 2}], "t": 1}\n' * 2, "is nested"),
+        ("comments.txt", "# a note on 3 things\n" * 60_000, "does not start with a table"),
         ("deep.json", '{"a":' * 50_000, "cannot be read as JSON"),
     ],
     ids=lambda value: value[:12],

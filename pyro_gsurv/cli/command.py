@@ -123,7 +123,7 @@ READING = _together(
     option("--drop-missing", is_flag=True, default=None, help="Leave out rows with an empty cell, and count them."),
     option("--missing", metavar="TEXT", multiple=True, help="A cell that stands for no value, such as -1."),
     option("--list-sep", metavar="TEXT", help="What separates several targets in a cell, or '' for nothing."),
-    option("--extra-cells", type=click.Choice(["first", "last"]), help="To ignore, in rows longer than the header."),
+    option("--extra-cells", type=click.Choice(["first", "last"]), help="Where rows differ in length from the header."),
     option("--sep", metavar="CHARACTER", help="What separates cells."),
     option("--header/--no-header", default=None, help="Whether the first row holds names."),
     option("--skiprows", type=click.IntRange(min=0), metavar="N", help="Lines to ignore at the top."),

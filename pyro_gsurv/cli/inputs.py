@@ -67,8 +67,7 @@ def read_history(path: Path, fit: Fit, **options: Any) -> TemporalNetwork:
 def read_queries(path: Path, fit: Fit, history: TemporalNetwork, **options: Any) -> pd.DataFrame:
     """Rows of source, target and time, in their order. Warns of labels that may be misspelt."""
     queries = _dyads(read_columns(path, ["source", "target", "time"]), history.risk)
-    given = {name: options[name] for name in TIME_OPTIONS if name in options}
-    queries["time"] = TimeOptions(**_as_fitted(fit, given)).convert(queries["time"])
+    queries["time"] = TimeOptions.among(_as_fitted(fit, options)).convert(queries["time"])
     ends = [queries[end][history.risk.locate(queries[end], side) < 0] for side, end in enumerate(["source", "target"])]
     if strangers := list(dict.fromkeys([*ends[0], *ends[1]])):
         warnings.warn(

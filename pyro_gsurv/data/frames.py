@@ -1,6 +1,7 @@
 """From the user's frames to checked arrays: times, counts, nodes, presence and allowed pairs."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,11 @@ class TimeOptions:
     time_format: str | None = None
     ambiguous: str | None = None
     period: str | None = None
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> "TimeOptions":
+        """Pick the options for times out of others."""
+        return cls(**{field.name: options.get(field.name) for field in fields(cls)})
 
     def convert(self, column: pd.Series) -> pd.Series:
         """Return the time column as numbers or as datetimes."""

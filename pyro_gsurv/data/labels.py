@@ -10,10 +10,12 @@ import pandas as pd
 
 from pyro_gsurv.data.cells import as_column, refuse_missing, show
 
-ADDRESS = re.compile(r"(?<![^\s<,;:(])[^\s@<>,;:()\"]+@[\w-]+(?:\.[\w-]+)+")
+ADDRESS = re.compile(r"(?<![^\s<,;:(])[^\s@<>,;:()\"]+@[\w-]+(?:\.[\w-]+)*")
 _NAMED_ADDRESS = re.compile(rf"[^<>]*(<{ADDRESS.pattern}>)|({ADDRESS.pattern})\s+\([^()]*\)")
 # The soft hyphen, the zero-width space, marks of writing direction, the word joiner and the byte-order mark.
 _INVISIBLE = dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, *range(0x202A, 0x202F), 0x2060, 0xFEFF])
+# Text that is its own normal form at a glance: ASCII words with single spaces, or an address in lower case.
+_TIDY = r"[!-?A-~]+(?: [!-?A-~]+)*|[a-z0-9._+-]+@[a-z0-9.-]+"
 
 
 def address_or_text(text: str) -> str:
@@ -31,16 +33,24 @@ def normal_form(label: Any) -> Any:
     return text.lower() if "@" in text and ADDRESS.fullmatch(text) else text
 
 
+def respellings(labels: pd.Index) -> dict[str, str]:
+    """Return the normal form of each label that is not written in it."""
+    if labels.dtype.kind not in "OU":
+        return {}
+    untidy = labels[~labels.astype(str).str.fullmatch(_TIDY)].tolist()
+    return {label: form for label in untidy if (form := normal_form(label)) != label}
+
+
 def one_spelling(*groups: pd.Index) -> list[pd.Index]:
     """Spell each node in one way across groups of labels: as it came if it came in one way, else in normal form."""
-    texts = [label for group in groups if group.dtype.kind in "OU" for label in group.tolist()]
-    bare = {label: address_or_text(label) for label in texts if isinstance(label, str)}
-    forms = {label: normal_form(label) for label in bare}
-    spelling: dict[str, str] = {}
-    for label, form in forms.items():
-        spelling[form] = bare[label] if spelling.get(form, bare[label]) == bare[label] else form
-    changes = {label: spelling[form] for label, form in forms.items() if spelling[form] != label}
-    return [group.map(lambda label: changes.get(label, label)) if changes else group for group in groups]
+    forms = {label: form for group in groups for label, form in respellings(group).items()}
+    if not forms:
+        return list(groups)
+    spellings: dict[Any, set[Any]] = {}
+    for label in {label for group in groups for label in group.tolist()}:
+        spellings.setdefault(forms.get(label, label), set()).add(address_or_text(label) if label in forms else label)
+    chosen = {label: address_or_text(label) if len(spellings[form]) == 1 else form for label, form in forms.items()}
+    return [group.map(lambda label: chosen.get(label, label)) for group in groups]
 
 
 def as_labels(values: Any) -> pd.Index:
@@ -71,10 +81,10 @@ def canonical_order(labels: pd.Index) -> np.ndarray:
 def find(known: pd.Index, labels: pd.Index) -> np.ndarray:
     """Return each label's position in `known`, in any spelling, or -1. Missing only by type is an error."""
     positions = known.get_indexer(labels).astype(np.int64)
-    missed = positions < 0
-    if missed.any() and known.dtype.kind in "OU" and labels.dtype.kind in "OU":
-        by_form = {normal_form(label): i for i, label in enumerate(known.tolist())}
-        positions[missed] = [by_form.get(normal_form(label), -1) for label in labels[missed].tolist()]
+    missed = np.flatnonzero(positions < 0)
+    if len(missed) and len(known) and (forms := respellings(known) | respellings(labels[missed])):
+        by_form = {forms.get(label, label): i for i, label in enumerate(known.tolist())}
+        positions[missed] = [by_form.get(forms.get(label, label), -1) for label in labels[missed].tolist()]
     unknown = labels[positions < 0].unique()
     if len(unknown) and len(known):
         _refuse_twins(unknown, known)

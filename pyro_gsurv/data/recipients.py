@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterable
 from email.utils import getaddresses
 from typing import Any
 
@@ -12,7 +13,10 @@ from pyro_gsurv.data.cells import refuse
 from pyro_gsurv.data.labels import ADDRESS, address_or_text
 
 _LISTS = (list, set, np.ndarray)  # a tuple is a label
-_PYTHON_LIST = re.compile(r"\[(?:\s*(?:'[^']*'|\"[^\"]*\"|-?\d+)\s*,?)*\]")  # as pandas writes a list into text
+_ITEM = r"""(?:'[^']*'|"[^"]*"|-?\d+)"""
+_PYTHON_LIST = re.compile(rf"\[(?:{_ITEM}(?:, ?{_ITEM})*)?\]")  # as pandas writes a list into text
+_LIST_MARKS = r"[\[;]|(?s:@.*[\s,>]|[\s,].*@)"  # one is in every cell that is split without list_sep=
+_ADDRESS_AS_NAME = re.compile(r"'[^'\s@]+@[^'\s@]+' ?(?=<)")  # Outlook's 'bob@x.test' <bob@x.test>
 _EMPTY_GROUP = re.compile(r"[^@,;]*:\s*;")  # as in "undisclosed-recipients:;"
 
 
@@ -27,18 +31,24 @@ def split_targets(targets: pd.Series, list_sep: str | None) -> pd.Series | None:
         return _as_lists([list(cell) if isinstance(cell, _LISTS) else [cell] for cell in targets], targets)
     if list_sep == "":
         return None
-    codes, cells = pd.factorize(targets)
-    cells = cells.tolist()
-    lists = [_split(cell, list_sep) if isinstance(cell, str) else [cell] for cell in cells]
+    marks = _LIST_MARKS if list_sep is None else f"{_LIST_MARKS}|{re.escape(list_sep)}"
+    lists = {cell: _split(cell, list_sep) for cell in _texts_with(targets, marks)}
     refuse(
         targets,
-        np.isin(codes, [code for code, labels in enumerate(lists) if labels is None]),
+        targets.isin([cell for cell, labels in lists.items() if labels is None]),
         "has addresses, and words that may be names or further targets. Pass list_sep= what separates the targets, "
         "such as list_sep=';', or list_sep='' if each cell is one node.",
     )
-    if all(labels == [cell] for labels, cell in zip(lists, cells, strict=True)):
+    if all(labels == [cell] for cell, labels in lists.items()):
         return None
-    return _as_lists([lists[code] if code >= 0 else [] for code in codes], targets)
+    return _as_lists([lists.get(cell, [cell]) for cell in targets.tolist()], targets)
+
+
+def _texts_with(cells: pd.Series, pattern: str) -> list[str]:
+    """Return the distinct cells of text in which a pattern occurs."""
+    distinct = pd.Series(cells.unique())
+    found = distinct[distinct.astype(str).str.contains(pattern, na=False)]
+    return [cell for cell in found.tolist() if isinstance(cell, str)]
 
 
 def holds_lists(cells: pd.Series) -> np.ndarray:
@@ -48,9 +58,19 @@ def holds_lists(cells: pd.Series) -> np.ndarray:
     return np.array([isinstance(cell, _LISTS) for cell in cells], bool)
 
 
+def refuse_records(cells: pd.Series) -> None:
+    """Refuse cells that hold records or lists of lists, as JSON and Parquet allow."""
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) != "string":
+        items = [cell if isinstance(cell, _LISTS) else [cell] for cell in cells]
+        nested = [any(isinstance(item, (dict, *_LISTS)) for item in cell) for cell in items]
+        refuse(cells, nested, "is nested. Give the label or the time a column of its own.")
+
+
 def _as_lists(lists: list[Any], like: pd.Series) -> pd.Series:
     # A target that is listed twice gets the message once.
-    distinct = [[label for label in dict.fromkeys(labels) if not pd.isna(label)] for labels in lists]
+    distinct = [
+        [label for label in dict.fromkeys(labels) if not pd.isna(label) and str(label).strip()] for labels in lists
+    ]
     return pd.Series([labels or None for labels in distinct], like.index, object, like.name)
 
 
@@ -63,8 +83,6 @@ def _split(cell: str, list_sep: str | None) -> list[Any] | None:
             return [cell]
     if _EMPTY_GROUP.fullmatch(cell):
         return []
-    if ADDRESS.fullmatch(cell):
-        return [cell]
     if ADDRESS.search(cell):
         addresses, words = _parse_addresses(cell)
         if not words:
@@ -74,18 +92,25 @@ def _split(cell: str, list_sep: str | None) -> list[Any] | None:
     if list_sep is None:
         return [cell]
     # Within an entry, words beside an address are its owner's name.
-    entries = [entry.strip() for entry in cell.split(list_sep)]
-    return [label for entry in entries if entry for label in _parse_addresses(entry)[0] or [entry]]
+    labels = []
+    for entry in map(str.strip, cell.split(None if list_sep == " " else list_sep)):
+        addresses = _parse_addresses(entry)[0] if "@" in entry else []
+        if ADDRESS.search(entry) and not addresses:
+            return None
+        labels += addresses or [entry]
+    return labels
 
 
 def _parse_addresses(text: str) -> tuple[list[str], list[str]]:
     """Return the addresses in a mail header, and its entries that are no address."""
     # Outlook separates addresses with semicolons, where the standard has commas.
     header = " ".join(text.replace(";", ",").split()).strip(", ")
+    header = _ADDRESS_AS_NAME.sub("", header)
     entries = [entry for _, entry in getaddresses([header]) if entry]
     addresses = [entry for entry in entries if ADDRESS.fullmatch(entry) and entry in header]
     # The parser joins or skips what it cannot make sense of, so its result is held against the text.
-    if {*ADDRESS.findall(re.sub(r'"[^"]*"', "", header))} - {*addresses}:
+    written = {address.lower() for address in ADDRESS.findall(re.sub(r'"[^"]*"', "", header))}
+    if written - {address.lower() for address in addresses}:
         return [], [text]
     return addresses, [entry for entry in entries if entry not in addresses]
 
@@ -95,28 +120,24 @@ def refuse_several_sources(sources: pd.Series) -> None:
     problem = "lists several sources, but an event has one. Check source= and target=, or give each its own row."
     refuse(sources, holds_lists(sources), problem)
     if sources.dtype.kind in "OU":
-        texts = [cell for cell in sources.unique().tolist() if isinstance(cell, str) and cell.count("@") > 1]
-        lists = [text for text in texts if len(_parse_addresses(text)[0]) > 1 and address_or_text(text) == text]
+        texts = _texts_with(sources, r"(?s)@.*@")
+        lists = [text for text in texts if len({*_parse_addresses(text)[0]}) > 1 and address_or_text(text) == text]
         refuse(sources, sources.isin(lists), problem)
 
 
-def refuse_unsplit_lists(targets: pd.Series, nodes: set[Any], one_mode: bool) -> None:
-    """Refuse text that looks like a list of targets. `nodes` are the labels that are known to be single nodes."""
-    if targets.dtype.kind not in "OU":
+def refuse_unsplit_lists(targets: pd.Series, sources: pd.Series, declared: Iterable[Any], bipartite: bool) -> None:
+    """Refuse text that looks like a list of targets. `declared` labels are single nodes, and so are sources."""
+    if not (marked := _texts_with(targets, "[;|, ]")):
         return
-    cells = [cell for cell in targets.unique().tolist() if isinstance(cell, str)]
-    labels = {str(label) for label in [*nodes, *cells]}
-    doubtful = [cell for cell in cells if cell not in nodes and address_or_text(cell) == cell]
-    # Names hold commas and spaces, so a mark counts if it sets off other nodes. They hardly ever hold semicolons.
-    semicolons_list = one_mode and not any(";" in str(node) for node in nodes)
+    nodes = {str(node) for node in [*declared, *([] if bipartite else sources.unique().tolist())]}
+    doubtful = [cell for cell in marked if cell not in nodes and not ADDRESS.search(cell)]
+    labels = nodes | {*map(str, targets.unique().tolist())} if doubtful else nodes
     for mark in ";|, ":
-        enough = all if mark == " " else any
         lists = [cell for cell in doubtful if mark in cell]
-        if not (mark == ";" and semicolons_list):
+        # Where names may hold the mark, it counts only if it sets off other nodes.
+        if lists and (mark == " " or bipartite or any(mark in node for node in nodes)):
+            enough = all if mark == " " else any
             lists = [cell for cell in lists if enough(part.strip() in labels for part in cell.split(mark))]
-        refuse(
-            targets,
-            targets.isin(lists),
-            f"may list several targets. Pass list_sep={mark!r} for an event to each, "
-            "or list_sep='' if each cell is one node.",
-        )
+        if lists:
+            remedy = f"Pass list_sep={mark!r} for an event to each, or list_sep='' if each cell is one node."
+            refuse(targets, targets.isin(lists), f"may list several targets. {remedy}")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pyro_gsurv.data.cells import as_column, as_integers_if_whole, find_missing, place, show
 from pyro_gsurv.data.doubts import Doubts
-from pyro_gsurv.data.recipients import refuse_several_sources, refuse_unsplit_lists, split_targets
+from pyro_gsurv.data.recipients import refuse_records, refuse_several_sources, refuse_unsplit_lists, split_targets
 
 Provenance = tuple[tuple[str, str], ...]
 _UNUSED_SHOWN = 10  # names of unused columns that fit on a printed line
@@ -27,6 +27,8 @@ def one_event_a_row(
 
     `columns` are by role, and may lack some. `declared` are labels that are known to be single nodes.
     """
+    for column in columns.values():
+        refuse_records(column)
     lists = None
     if "target" in columns:
         with doubts.noting():
@@ -38,11 +40,10 @@ def one_event_a_row(
         columns, expanded = _row_per_target(columns)
         provenance += expanded
     if "source" in columns:
+        refuse_several_sources(columns["source"])
+    if list_sep is None and {"source", "target"} <= set(columns) and columns["target"].dtype.kind in "OU":
         with doubts.noting():
-            refuse_several_sources(columns["source"])
-            if "target" in columns and list_sep is None and columns["target"].dtype.kind in "OU":
-                nodes = {*declared, *([] if bipartite else columns["source"].unique().tolist())}
-                refuse_unsplit_lists(columns["target"], nodes, one_mode=not bipartite)
+            refuse_unsplit_lists(columns["target"], columns["source"], declared, bipartite)
     return columns, provenance
 
 

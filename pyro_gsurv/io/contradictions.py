@@ -6,14 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from pyro_gsurv.data.cells import refuse, show
+from pyro_gsurv.data.cells import show
 from pyro_gsurv.data.doubts import Doubts
-from pyro_gsurv.io import content, names
+from pyro_gsurv.io import names
 from pyro_gsurv.io.tables import Table
-
-# The serial dates of 2000 to 2039, and of 1927 to 2091 for a column whose name says that it holds dates.
-_LIKELY_SERIALS = (36_526, 51_136)
-_POSSIBLE_SERIALS = (10_000, 70_000)
 
 
 def check_kind(table: Table, roles: dict[str, list[int]], options: Mapping[str, Any], doubts: Doubts) -> None:
@@ -51,13 +47,3 @@ def _check_declarations(types: pd.Series, loops: pd.Series, doubts: Doubts) -> N
             f"Pass where={conditions[0] if len(conditions) == 1 else conditions!r} to leave such rows out, "
             "or self_loops=True to keep them."
         )
-
-
-def refuse_serial_dates(times: pd.Series) -> None:
-    """Refuse numbers that look like a spreadsheet's dates. As plain numbers they would have no calendar."""
-    numbers = content.numbers(content.sample(times))
-    named = {"date", "datetime", "datum", "sent"} & set(names.words(times.name))
-    low, high = _POSSIBLE_SERIALS if named else _LIKELY_SERIALS
-    if numbers is not None and low <= numbers.min() and numbers.max() < high:
-        remedy = "Pass time_format='excel' if it is, or time_format='number'."
-        refuse(times, times.notna(), f"could be a spreadsheet's serial date. {remedy}")

@@ -16,6 +16,7 @@ from pyro_gsurv.io.limits import TOP, refuse_too_sparse, refuse_too_wide
 SPACES = r"\s+"
 _MARKS = ["\t", ";", "|", ","]  # those that cells hold least often come first
 _DEFAULT_COMMENT = "#%"
+_WITH_YEAR = re.compile(r".{0,30}(?:19|20)\d\d.{0,30}")
 _LONGEST_CELL = 100_000  # the csv module refuses cells not much longer
 
 
@@ -29,7 +30,7 @@ def parse_separator(sep: str) -> str:
 
 def top_rows(text: str, sep: str) -> list[list[str]]:
     """Return the cells of the first rows that are not blank. A quoted cell may span lines."""
-    lines = text[:_LONGEST_CELL].splitlines(keepends=True)
+    lines = io.StringIO(text[:_LONGEST_CELL]).readlines()
     if sep == SPACES:
         lines, sep = [" ".join(line.split()) for line in lines], " "
     rows = filter(None, csv.reader(lines, delimiter=sep, skipinitialspace=True))
@@ -47,15 +48,14 @@ def header_separator(text: str) -> str:
 
 
 def _without_comments(head: str, comment: str | None) -> str:
-    """Return the lines that are neither blank nor marked as comments, or the comments if there are no others."""
+    """Return the lines that are neither blank nor marked as comments."""
     markers = _DEFAULT_COMMENT if comment is None else comment
-    lines = [line for line in head.split("\n") if line.strip()]
-    return "\n".join([line for line in lines if line.lstrip()[0] not in markers] or lines)
+    return "\n".join(line for line in head.split("\n") if line.strip() and line.lstrip()[0] not in markers)
 
 
 def find_separator(head: str, comment: str | None) -> str:
     """Return the separator that gives most rows three cells or more. Spaces come last, as cells may hold them."""
-    text = _without_comments(head, comment)
+    text = _without_comments(head, comment) or head.strip()
     if not text:
         raise ValueError("The log is empty. It needs rows with a source, a target and a time.")
     widths = {sep: np.array([len(row) for row in top_rows(text, sep)] or [0]) for sep in [*_MARKS, SPACES]}
@@ -80,11 +80,13 @@ def refuse_without_events(head: str, sep: str, comment: str | None) -> None:
     """Refuse a long file unless many of its first rows could be events."""
     rows = top_rows(_without_comments(head, comment), sep)
     refuse_too_wide(max(map(len, rows), default=0))
-    # The last row may be cut off before its time, and the first may be the header.
-    if 2 * sum(len(row) >= 3 and has_time(row) for row in rows) < max(1, len(rows) - 2):
+    # A layout that only time_format= can read still shows a year.
+    events = [row for row in rows if len(row) >= 3 and (has_time(row) or any(map(_WITH_YEAR.fullmatch, row)))]
+    # The first row may be the header, and the last may be cut off before its time.
+    if 2 * len(events) < max(1, len(rows) - 2):
         raise ValueError(
             "The file does not start with a table of events: few of its first rows have three cells and a time. "
-            "Check sep=, or skip what comes before the table with skiprows=."
+            "Name the separator with sep=, or skip what comes before the table with skiprows=."
         )
 
 

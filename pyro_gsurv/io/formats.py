@@ -12,6 +12,7 @@ from typing import IO, Any
 import pandas as pd
 from pandas.io.common import get_handle
 
+from pyro_gsurv.data.doubts import Refusal
 from pyro_gsurv.io.limits import HEAD, refuse_too_sparse, refuse_too_wide
 
 _BYTE_ORDER_MARK = "\ufeff"
@@ -31,7 +32,7 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
             "encoding='cp1252' or encoding='utf-16'. If it is compressed, Excel, Parquet or Stata, give it the usual "
             "suffix."
         ) from error
-    except PermissionError:
+    except (PermissionError, Refusal):
         raise
     except Exception as error:
         raise ValueError(
@@ -97,8 +98,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
 
     with _reading(path, "Parquet"):
         dataset = ParquetDataset(path)
-    refuse_too_wide(len(dataset.schema))
-    with _reading(path, "Parquet"):
+        refuse_too_wide(len(dataset.schema))
         # As floats, which is how pandas holds integers beside an empty cell, long ids would lose digits.
         rows = dataset.read_pandas().to_pandas(integer_object_nulls=True)
         return rows.reset_index(drop=not any(rows.index.names))

@@ -57,7 +57,6 @@ def _find_header(
     first = next((i for i in timed if len(top[i]) >= 3), timed[0])
     if first - 1 in timed or len(top[first - 1]) < 3:
         first = timed[0]
-    # Between spaces, row names and an unquoted time of day each give a row one cell more than its header.
     if first and len(top[first - 1]) >= 2 and (not spaced or _may_head(top[first - 1], top[first])):
         # A first event whose time is unreadable looks like a header, except that its labels come again.
         later = {cell for row in top[first:] if row != top[first - 1] for cell in row}
@@ -76,6 +75,7 @@ def _find_header(
 
 
 def _may_head(words: list[str], row: list[str]) -> bool:
+    """Say whether words between spaces could name a row's cells. A row's own name has none above it."""
     return len(words) == len(row) or 3 <= len(words) == len(row) - 1
 
 
@@ -100,11 +100,13 @@ def fit_rows(
             rows = _join_dates_and_clocks(rows, usual - len(names))
             widths = _widths(rows)
     # An unquoted separator in a label shifts the cells after it, and so does an empty cell between spaces.
-    long, short = widths > len(names), spaced & (widths < min(len(names), np.bincount(widths).argmax()))
+    long = widths > len(names)
+    short = widths < (min(len(names), np.bincount(widths).argmax()) if spaced and extra_cells != "last" else 0)
     if short.any():
         doubts.add(
             f"Expected {len(names)} cells but found {widths[short][0]} in {name_rows(rows.index[short])}. Between "
-            "spaces it is not clear which are missing. Fill them in, or check sep=, header= and skiprows=."
+            "spaces it is not clear which are missing. If they are the last, pass extra_cells='last'. "
+            "Otherwise fill them in, or check sep=, header= and skiprows=."
         )
     if long.any() and extra_cells != "last":
         one_more = int(widths.max()) == usual and (spaced or usual == len(names) + 1)

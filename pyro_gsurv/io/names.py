@@ -25,7 +25,7 @@ _END_WORDS = {
 _NODE_WORDS = {"", "node", "vertex", "actor", "user", "person", "id", "participant", "individual", "agent", "name"}
 # Words that say how an end is identified, as in "sender_name" and "Email To".
 _QUALIFIERS = (_NODE_WORDS - {"actor"}) | {
-    *("email", "e", "mail", "address", "addr", "number", "no", "phone", "account", "username", "screen", "handle"),
+    *("email", "mail", "address", "addr", "number", "num", "phone", "account", "username", "screen", "handle"),
     *("label", "code", "key", "idx", "index", "ip", "party", "station", "list", "message", "msg", "header", "x"),
 }
 _QUALIFIER = f"(?:{'|'.join(filter(None, _QUALIFIERS))})"

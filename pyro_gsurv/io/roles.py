@@ -76,7 +76,8 @@ class _Search:
         paired = {end: [pair[end]] if pair.get(end) in self._free() else [] for end in ends}
         wider = {end: [i for i in self._free() if names.names_end(self.names[i], end)] for end in ends}
         # Both ends come from one kind of name, or "sender_id" could go with "receiver_name" beside "sender_name".
-        matches = next((kind for kind in (usual, paired) if all(kind.values())), wider)
+        # The wider names count only in pairs: the "author" beside a "commenter" is the target.
+        matches = next((kind for kind in (usual, paired, wider) if all(kind.values())), usual)
         for end, columns in matches.items():
             if len(columns) > 1:
                 self.problems[end] = f"Several columns could be the {end}."

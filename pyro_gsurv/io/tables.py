@@ -125,7 +125,7 @@ def _read_delimited(
     else:
         sep = delimited.find_separator(text, layout.comment)
     if len(head) >= HEAD - 1:  # a byte-order mark takes one character
-        if not layout.plain:
+        if layout.sep is None and not layout.plain:
             delimited.refuse_without_events(text, sep, layout.comment)
         text = _skip_lines(formats.read_text(path, layout.encoding), layout.skiprows)
     text = delimited.strip_comments(text, sep, layout.comment, is_header)
