@@ -135,7 +135,7 @@ def test_a_failure_keeps_the_old_results_and_the_new_fit(gsurv, log, tmp_path, m
 
 
 def test_warnings_are_printed_and_reported(gsurv, no_plots, tmp_path):
-    times = [0, *range(10**6, 10**6 + 60)]
+    times = [*range(10), *range(10**6, 10**6 + 51)]
     pd.DataFrame({"source": [1, 2] * 30 + [1], "target": 3, "time": times}).to_csv(tmp_path / "a.csv", index=False)
     status, _, error = gsurv("fit", tmp_path / "a.csv", "--out", tmp_path, "--max-steps", 1, "--max-events", 5, *QUICK)
     assert status == 0
@@ -174,6 +174,17 @@ def test_the_risk_set_comes_from_files(tmp_path):
     (tmp_path / "pairs").write_text("source,target\n1,2\n2,1\n3,1")
     risk = command.inputs.read_log(tmp_path / "log", presence=tmp_path / "presence", pairs=tmp_path / "pairs").risk
     assert (risk.labels.tolist(), risk.n_dyads, risk.entry[1], risk.exit[2]) == ([1, 2, 3], 3, 5, 15)
+
+
+def test_tables_beside_the_log_keep_labels_and_rows(tmp_path):
+    path = tmp_path / "nodes"
+    path.write_text("Node\n#dev\nAsh, Ann\n007\n")
+    assert command.inputs.read_columns(path, ["node"], ["entry"])["node"].tolist() == ["#dev", "Ash, Ann", "007"]
+    with pytest.raises(ValueError, match="called 'source' and one column called 'target'"):
+        command.inputs.read_columns(path, ["source", "target"])
+    path.write_text("source,target\nAsh, Ann,bob\nAsh, Ann,cyd")
+    with pytest.raises(ValueError, match="(?s)found 3 in lines 2, 3.*as a plain table"):
+        command.inputs.read_columns(path, ["source", "target"])
 
 
 def test_score_keeps_rows_in_order_and_sees_the_history(gsurv, log, out, tmp_path):

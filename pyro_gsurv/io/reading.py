@@ -1,17 +1,26 @@
 """Reading an event log from a file."""
 
 import os
-from functools import partial, reduce
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from pyro_gsurv.data.cells import refuse, refuse_missing
+from pyro_gsurv.data.cells import as_column
+from pyro_gsurv.data.doubts import Doubts
+from pyro_gsurv.data.frames import TimeOptions
 from pyro_gsurv.data.network import TemporalNetwork
-from pyro_gsurv.io import tables
-from pyro_gsurv.io.roles import Columns, names_roles
+from pyro_gsurv.data.rows import Provenance, describe_columns, one_event_a_row
+from pyro_gsurv.io import values
+from pyro_gsurv.io.contradictions import check_kind
+from pyro_gsurv.io.names import names_roles
+from pyro_gsurv.io.roles import ENDS, assign_roles
+from pyro_gsurv.io.selecting import select_rows
+from pyro_gsurv.io.tables import Layout, Table, read_table
+from pyro_gsurv.io.time_columns import read_time
 
 Column = str | int
 
@@ -30,18 +39,23 @@ def read_events(
     decimal: str | None = None,
     encoding: str = "utf-8",
     sheet: str | int | None = None,
+    extra_cells: str | None = None,
+    where: str | Sequence[str] = (),
+    missing: str | Sequence[Any] | None = None,
+    drop_missing: bool = False,
+    list_sep: str | None = None,
     **options: Any,
 ) -> TemporalNetwork:
-    """Read a log from delimited text (compressed or not), Excel or Parquet, told apart by the file's suffix.
+    """Read a log from delimited text or JSON (compressed or not), Excel, Parquet or Stata, told apart by the suffix.
 
-    Whatever is left out is taken from the file where that is clear. Otherwise a ValueError names the option to pass.
-    Labels become integers if all are written as such, and otherwise stay as typed, less surrounding spaces.
-    Parquet columns keep their types.
+    Whatever is left out is taken from the file where that is clear. Otherwise one ValueError names the options to pass.
+    Labels become integers if all are written as such, and otherwise stay text. Parquet and Stata keep their types.
 
     Parameters
     ----------
     source, target, time, count : column names in any letter case, or positions from 0. `time` may be a tuple of
-        columns to join, such as a date and a time of day. Counts are read only if `count` is given.
+        columns: a date and a time of day, or a date and the number of `unit` since. Counts are read only if `count`
+        is given.
     sep : the character between cells. " " stands for any run of spaces and tabs.
     header : whether the table starts with a row of names.
     skiprows : how many lines to ignore at the top.
@@ -49,112 +63,85 @@ def read_events(
     decimal : "." or ",", the decimal mark of numeric times.
     encoding : the encoding of a text file.
     sheet : the name or position of a workbook's sheet.
-    **options : the other options of `TemporalNetwork.from_frame`, such as `directed`, `unit`, `tz` and `dayfirst`.
+    extra_cells : where rows differ in length from the header: in the "first" cell, a row's name, or in the "last".
+    where : one condition or several, such as "type == email" or "rssi > -80". Only rows that meet all are read.
+    missing : the cells that stand for no value, besides empty ones and words like NA among numbers. "" means
+        that only empty ones do.
+    drop_missing, list_sep, **options : the options of `TemporalNetwork.from_frame`, such as `directed` and `tz`.
     """
-    path = Path(path).expanduser()
-    given = {"source": source, "target": target, "time": time, "count": count}
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal= must be '.' or ',', not {decimal!r}.")
-    typed = path.suffix.lower() in (".parquet", ".pq")
-    if typed:
-        rows = tables.read_parquet(path)
-        names = list(rows.columns)
-    else:
-        is_header = partial(names_roles, given=list(given.values()))
-        if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
-            cells = tables.read_sheet(path, sheet).iloc[skiprows:]
-        else:
-            text = "\n" * skiprows + "".join(tables.read_text(path, encoding).split("\n", skiprows)[skiprows:])
-            sep = tables.find_separator(text, comment) if sep is None else _separator(sep)
-            cells = tables.split_cells(tables.strip_comments(text, sep, comment, is_header), sep)
-        names, rows = tables.split_header(cells, header, is_header, spaced=sep == tables.SPACES)
-    if rows.empty:
-        raise ValueError("The log is empty. It needs rows with a source, a target and a time.")
+    given = {"source": source, "target": target, "time": time, "count": count}
+    bipartite = bool(options.get("bipartite"))
+    doubts = Doubts()
 
-    columns = {}
-    for role, positions in Columns(names, rows).assign(given).items():
-        parts = [rows.iloc[:, i].rename(names[i] if names[i] and names.count(names[i]) == 1 else i) for i in positions]
-        for part in parts:
-            refuse_missing(part)
-        columns[role] = reduce(_join_time, parts)
-    if not typed:
-        for column in columns.values():
-            refuse(column.str[:40], column.str.contains("\n"), "runs over several lines. Close its opening quote.")
-        for ends in [["source"], ["target"]] if options.get("bipartite") else [["source", "target"]]:
-            if all(_are_integers(columns[end]) for end in ends):
-                columns |= {end: columns[end].astype(np.int64) for end in ends}
-            else:
-                _refuse_float_twins([columns[end] for end in ends])
-        if options.get("time_format") is None:
-            if decimal is None and options.get("unit") is None:
-                _refuse_compact_dates(columns["time"])
-            columns["time"] = _plain_numbers(columns["time"], decimal, european=sep == ";")
-    frame = pd.DataFrame({column.name: column for column in columns.values()})
-    return TemporalNetwork.from_frame(frame, **{role: column.name for role, column in columns.items()}, **options)
+    layout = Layout(sep, header, skiprows, comment, encoding, sheet, extra_cells)
+    table = read_table(Path(path).expanduser(), layout, doubts, partial(names_roles, given=list(given.values())))
+    if table.rows.empty:
+        doubts.add("The log is empty. It needs rows with a source, a target and a time.")
+        doubts.refuse()
+    table, selected = select_rows(table, where)
+    roles = assign_roles(table, given, bipartite, doubts)
+    check_kind(table, roles, options, doubts)
 
+    if not roles:
+        doubts.refuse()
 
-def _separator(sep: str) -> str:
-    sep = {" ": tables.SPACES, r"\t": "\t"}.get(sep, sep)
-    if len(sep) != 1 and sep != tables.SPACES:
-        raise ValueError(f"sep= must be one character, not {sep!r}.")
-    return sep
-
-
-def _join_time(date: pd.Series, clock: pd.Series) -> pd.Series:
-    # A spreadsheet stores a date as its midnight.
-    return (date.astype(str).str.removesuffix(" 00:00:00") + " " + clock.astype(str)).rename(date.name)
-
-
-def _are_integers(labels: pd.Series) -> bool:
-    """Say whether every label is an int64 that would be written back just as it was typed."""
-    if not labels.str.fullmatch(r"0|-?[1-9][0-9]{0,18}").all():
-        return False
-    return all(abs(int(label)) < 2**63 for label in labels[labels.str.len() >= 19].unique())
-
-
-def _refuse_float_twins(ends: list[pd.Series]) -> None:
-    """Refuse "12.0" beside "12", as an export that made one column floats writes them. They would be two nodes."""
-    for labels in ends:
-        floats = labels[labels.str.fullmatch(r"[0-9]+\.0")]
-        twins = floats.str.removesuffix(".0").isin(pd.concat(ends).unique() if len(floats) else [])
-        refuse(floats, twins, "also occurs without its '.0'. Write each node's label in one way.")
-
-
-def _refuse_compact_dates(text: pd.Series) -> None:
-    """Refuse times like 20240131. As numbers they would jump by 70 at the end of a month."""
-    date, hour, sixty = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])", r"(?:[01]\d|2[0-3])", r"[0-5]\d"
-    layouts = {"%Y%m%d": date, "%Y%m%d%H%M": date + hour + sixty, "%Y%m%d%H%M%S": date + hour + sixty * 2}
-    for layout, pattern in layouts.items():
-        if (matches := text.str.fullmatch(pattern)).all():
-            refuse(
-                text, matches, f"could be a date or a number. Pass time_format={layout!r}, or decimal='.' for numbers."
-            )
-
-
-def _plain_numbers(text: pd.Series, decimal: str | None, european: bool) -> pd.Series:
-    """Rewrite numbers with a decimal point and no grouping. Other text is left for the date parser."""
-    if text.str.fullmatch(r"-?\d+").all():
-        return text
-    refuse(
-        text,
-        text.str.fullmatch(r"\d[.,]\d{1,5}E\+(?:09|1\d)"),
-        "was rounded to six digits by a spreadsheet. Format the column as whole numbers, and save it again.",
+    columns = _take_columns(table, roles, missing)
+    list_sep = {r"\n": "\n", r"\t": "\t"}.get(list_sep or "", list_sep)  # as they are typed in a shell
+    for role, column in columns.items():
+        if table.sep and (role, list_sep) != ("target", "\n"):
+            with doubts.noting():
+                values.refuse_line_breaks(column)
+    columns, tidied = one_event_a_row(
+        columns, doubts, list_sep=list_sep, drop_missing=drop_missing, bipartite=bipartite
     )
-    readings = {}
-    for mark in decimal or ".,":
-        group = "[ '\u2019\u00a0\u202f" + (",]" if mark == "." else ".]")
-        fits = text.str.fullmatch(rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?")
-        readings[mark] = fits, text.str.replace(group, "", regex=True).str.replace(mark, ".")
-    best = max(readings, key=lambda mark: readings[mark][0].sum())
-    fits, plain = readings[best]
-    if fits.mean() < 0.5:
-        return text
-    refuse(text, ~fits, f"cannot be read as a time: the others are numbers with decimal={best!r}. Correct it.")
-    # 1.234 is a fraction unless the file has semicolons, which suggest a locale that groups digits with points.
-    if len(readings) == 2 and readings[","][0].all() and best == "." and (european or text.str.contains(",").any()):
-        refuse(
-            text,
-            plain != readings[","][1],
-            "could have a decimal or a thousands mark. Pass decimal='.' or decimal=','.",
-        )
-    return plain
+    if any(column.empty for column in columns.values()):
+        doubts.refuse()
+
+    has_ends = set(ENDS) <= set(roles)
+    if has_ends and missing is None:
+        with doubts.noting():
+            values.refuse_codes_for_nobody(columns["source"], columns["target"])
+    if has_ends and not table.typed:
+        for ends in [["source"], ["target"]] if bipartite else [list(ENDS)]:
+            with doubts.noting():
+                columns |= zip(ends, values.type_labels([columns[end] for end in ends]), strict=True)
+    if "time" in roles:
+        with doubts.noting():
+            parts = [columns.pop(part) for part in _parts("time", roles)]
+            columns["time"], time_options = read_time(parts, table, decimal, TimeOptions.among(options))
+            if has_ends:
+                network = _from_columns(columns, options | vars(time_options))
+            else:
+                time_options.convert(columns["time"])  # for its doubts alone
+    doubts.refuse()
+    derived = tuple(row for row in network.provenance if row[0] != "columns")
+    return replace(network, provenance=_describe_roles(table, roles) + selected + tidied + derived)
+
+
+def _parts(role: str, roles: dict[str, list[int]]) -> list[str]:
+    """Return a key for each of a role's columns. Only a time has several."""
+    return [role, *(f"{role} {i}" for i in range(1, len(roles[role])))]
+
+
+def _take_columns(table: Table, roles: dict[str, list[int]], missing: Any) -> dict[str, pd.Series]:
+    """Return the columns that have a role, with the cells that stand for no value blanked."""
+    no_value = None if missing is None else as_column(missing).astype(str).tolist()
+    return {
+        part: values.mark_missing(table.column(i), no_value, is_label=role in ENDS)
+        for role, positions in roles.items()
+        for part, i in zip(_parts(role, roles), positions, strict=True)
+    }
+
+
+def _from_columns(columns: dict[str, pd.Series], options: dict[str, Any]) -> TemporalNetwork:
+    frame = pd.DataFrame({column.name: column for column in columns.values()})
+    titles: dict[str, Any] = {role: column.name for role, column in columns.items()}
+    return TemporalNetwork.from_frame(frame, **titles, list_sep="", **options)
+
+
+def _describe_roles(table: Table, roles: dict[str, list[int]]) -> Provenance:
+    read = {role: [table.title(i) for i in roles[role]] for role in (*ENDS, "time", "count") if role in roles}
+    taken = {i for positions in roles.values() for i in positions}
+    return describe_columns(read, [table.title(i) for i in range(len(table.names)) if i not in taken])
