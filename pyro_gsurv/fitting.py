@@ -72,7 +72,7 @@ def _result(
     if (
         values
         and not any(np.ptp(draws, axis=0).any() for draws in values.values())
-        and inferred.diagnostics.chains == 1
+        and not inferred.diagnostics.is_markov
     ):
         values, size = {name: draws[:1] for name, draws in values.items()}, 1  # a point has no intervals
     return Fit(

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import joblib
@@ -32,10 +33,38 @@ class Memo:
         return self._values[key]
 
 
+# Where Linux's control groups keep a memory limit, by their line in /proc/self/cgroup: the folder, the files of the
+# limit and the use, and the entry in memory.stat for file cache that would be given up. Version 2 names no controller.
+_CONTROL_GROUPS = {
+    "": ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
+    "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+SMALL = 1e7  # bytes that are not worth asking about
+
+
+def _left_in_control_groups(root: Path) -> Iterator[int]:
+    """The memory left under each limit of this process's control groups and their ancestors, as in a container."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controller, group = line.split(":", 2)
+        if controller not in _CONTROL_GROUPS:
+            continue
+        top, limit, used, cache = _CONTROL_GROUPS[controller]
+        for level in (Path(group), *Path(group).parents):
+            folder = root / top / level.relative_to("/")
+            with suppress(OSError, ValueError):  # a container hides its ancestors, and no limit reads "max"
+                left = int((folder / limit).read_text()) - int((folder / used).read_text())
+                entries = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield left + int(entries.get(cache, 0))
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    return min([psutil.virtual_memory().available, *_left_in_control_groups(root)])
+
+
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Refuse at once what would not fit."""
-    available = psutil.virtual_memory().available
-    if size > available:
+    if size > SMALL and size > (available := available_memory()):
         raise MemoryError(
             f"{what} would take about {size / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are free. {remedy}"
         )

@@ -104,6 +104,7 @@ class Fit:
                 "half-lives",
                 ", ".join(f"{name} {line.describe(life)}" for name, life in self.context.half_lives.items()),
             ),
+            ("ties", "the grid is too coarse to tell which are broadcasts" * self.context.design.ties_by_chance),
             ("event cap", f"{self.context.max_events:,} per replicate"),
         ]
         return [row for row in rows if row[1]]
@@ -115,15 +116,26 @@ class Fit:
         return html_table(self.describe(), caption=f"Fit of {self.name}")
 
     def _history(self, history: TemporalNetwork | None) -> TemporalNetwork:
-        return self.network if history is None else history
+        if history is None:
+            return self.network
+        windows.require_whole_history(self.network, history)
+        return history
+
+    def _history_at(self, times: Any, history: TemporalNetwork | None) -> TemporalNetwork:
+        """The history of queries at these times."""
+        if history is None:
+            windows.require_recent(self.network, self.context.timeline.axis.encode(times))
+        return self._history(history)
 
     def _with_past(
         self, network: TemporalNetwork | None, history: TemporalNetwork | None
     ) -> tuple[TemporalNetwork, TemporalNetwork]:
         """A window, and the log with its past: `history`, or itself if it carries one, or the training log."""
-        network = self._history(network)
+        network = self.network if network is None else network
         windows.require_network(network)
-        return network, network if history is None and network.n_past else self._history(history)
+        if history is network or (history is None and network.n_past):
+            return network, network
+        return network, self._history(history)
 
     def _observed(
         self, network: TemporalNetwork | None, history: TemporalNetwork | None, draws: int | None = None
@@ -161,13 +173,16 @@ class Fit:
         posterior means, with ``_low`` and ``_high``, and are 0 for a dyad that is not at risk. ``kind="intensity"`` is
         much cheaper, and ``level=None`` skips the intervals.
         """
-        return scoring.score(self.posterior, queries, self._history(history), kind, level, self.progress)
+        scoring.require_queries(queries)
+        return scoring.score(
+            self.posterior, queries, self._history_at(queries["time"], history), kind, level, self.progress
+        )
 
     def destination_scores(
         self, sources: Any, times: Any, history: TemporalNetwork | None = None
     ) -> Iterator[np.ndarray]:
         """Blocks of intensities (mean of 20 draws): a row per source and sorted time, a column per history's node."""
-        return links.destination_scores(self.posterior, sources, times, self._history(history))
+        return links.destination_scores(self.posterior, sources, times, self._history_at(times, history))
 
     def top_links(
         self,
@@ -184,7 +199,8 @@ class Fit:
         `node` keeps one source, and `new` only dyads that have had no event. For the chance within a period see
         `forecast`.
         """
-        return links.top_links(self.posterior, node, n, self._history(history), time, new, level, self.progress)
+        history = self._history_at([] if time is None else [time], history)
+        return links.top_links(self.posterior, node, n, history, time, new, level, self.progress)
 
     def log_likelihood(
         self, network: TemporalNetwork | None = None, history: TemporalNetwork | None = None
@@ -221,6 +237,7 @@ class Fit:
         first, last = (
             None if time is None else self.context.timeline.axis.encode([time])[0].item() for time in (start, end)
         )
+        history = None if history is None else self._history(history)
         context = windows.capped(windows.simulated(self.context, history, first, last), max_events)
         expected = len(self.network) * (context.end - context.start) / self.context.design.span
         typical = len(context.window.past) + min(context.max_events, expected)
@@ -253,7 +270,8 @@ class Fit:
         checks.require_level(level)
         observed, past = self._with_past(network, history)
         measure = checks.measurer(statistics, observed)
-        context = windows.capped(windows.observed(self.context, observed, past)[0], max_events)
+        cap = max(self.context.max_events, windows.CAP_FACTOR * len(observed)) if max_events is None else max_events
+        context = windows.capped(windows.observed(self.context, observed, past)[0], cap)
         return checks.assemble(
             measure, replicates.replicates(self.posterior, context, n, measure, seed, self.progress), level
         )

@@ -50,6 +50,24 @@ def test_intervals_are_finite(name):
     assert np.isfinite(fit.score(network.to_frame()).filter(regex="_low|_high")).all(axis=None)
 
 
+@pytest.mark.parametrize("grid", ["min", "h", "D", "whole days"])
+def test_rounding_a_log_makes_no_broadcasts(grid):
+    frame = gs.datasets.load("example").to_frame()
+    rounded = frame["time"].dt.day_of_year if grid == "whole days" else frame["time"].dt.floor(grid)
+    network = gs.TemporalNetwork.from_frame(frame.assign(time=rounded))
+    fit, forced = (gs.from_parameters(gs.MultiClock(broadcasts=option), network) for option in (False, True))
+    assert fit.context.broadcast_share > 0.01 and "too coarse" in repr(fit)
+    assert "broadcast" not in fit.shares().index and "broadcast" in forced.shares().index
+
+
+@pytest.mark.parametrize("grid", ["s", "min", "10min"])
+def test_true_broadcasts_survive_a_fine_grid(grid):
+    frame = gs.datasets.load("example").to_frame()
+    frame = pd.concat([frame, frame.iloc[::3].assign(target="copied")])
+    network = gs.TemporalNetwork.from_frame(frame.assign(time=frame["time"].dt.floor(grid)))
+    assert "broadcast" in gs.from_parameters(gs.MultiClock(), network).shares().index
+
+
 def test_a_window_with_one_timestamp_is_refused():
     with pytest.raises(ValueError, match="two or more timestamps"):
         gs.fit(gs.MultiClock(), logs.network().head(1))

@@ -111,6 +111,60 @@ def test_a_check_continues_the_training_log_as_the_likelihood_does():
     assert abs(fit.check("events", 40, network=later).table["median"].item() - expected) < np.sqrt(expected)
 
 
+@pytest.fixture(scope="module")
+def example():
+    network = gs.datasets.load("example")
+    train, test = network.split(0.7)
+    return gs.from_parameters(logs.replies, train, progress=False), test.to_frame(), network
+
+
+def test_a_history_without_the_training_events_is_refused_and_the_advice_works(example):
+    fit, later, whole = example
+    alone = gs.TemporalNetwork.from_frame(later)
+    calls = (
+        lambda history: fit.score(later, history),
+        lambda history: fit.top_links(3, history=history),
+        lambda history: fit.forecast("1h", history, simulations=10),
+        lambda history: fit.log_likelihood(whole.split(0.9)[1], history),
+    )
+    for call in calls:
+        with pytest.raises(ValueError, match=r"lacks events of the training log.*fit\.network\.append\(later\)"):
+            call(alone)
+        pd.testing.assert_frame_equal(pd.DataFrame(call(fit.network.append(alone))), pd.DataFrame(call(whole)))
+    assert len(fit.score(later, gs.TemporalNetwork.from_frame(later, start=whole.start))) == len(later)
+
+
+def test_queries_long_after_the_training_log_need_a_history(example):
+    fit, later, _ = example
+    for call in (lambda: fit.score(later), lambda: fit.top_links(time=later["time"].max())):
+        with pytest.raises(ValueError, match="after the training log ends.*pass the whole log as history="):
+            call()
+    pd.testing.assert_frame_equal(fit.score(later.head(20)), fit.score(later, fit.network).head(20))
+
+
+def test_labels_in_another_letter_case_are_no_newcomers(example):
+    fit, later, whole = example
+    shouted = whole.to_frame().map(lambda cell: cell.upper() if isinstance(cell, str) else cell)
+    for queries, history in ((shouted.tail(3), whole), (shouted.tail(3), gs.TemporalNetwork.from_frame(shouted))):
+        with pytest.raises(ValueError, match="differs only in letter case from the known node"):
+            fit.score(queries, history)
+    both = gs.TemporalNetwork.from_frame(whole.to_frame(), nodes=[*whole.nodes, "SALES-01"])
+    assert fit.score(later.head(1).assign(source="SALES-01"), both)["intensity"].item() > 0
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda fit: fit.forecast(604800), ValueError, "over 100 times the training window.*counts days"),
+        (lambda fit: fit.forecast("1D", simulations=10**9), ValueError, "simulations must be at most"),
+        (lambda fit: gs.fit(logs.poisson, fit.network, "prior", draws=10**9), MemoryError, "Ask for fewer draws="),
+    ],
+)
+def test_absurd_sizes_are_refused(example, call, error, message):
+    with pytest.raises(error, match=message):
+        call(example[0])
+
+
 def by_period(data):
     """A level for each 100 units of model time up to the window's end, and the last one applies."""
     periods = int(data.context.end // 100) + 1

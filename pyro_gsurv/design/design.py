@@ -43,6 +43,8 @@ class Design:
         Events, and first events of a dyad, per dyad at risk and unit of model time. Default priors are centred on them.
     largest_message, broadcast_share
         The most recipients that one source had at one timestamp, and the share of events in messages with several.
+    ties_by_chance
+        Whether the grid is too coarse to tell such a message from several that were sent one after another.
     """
 
     training: tuple[float, float]
@@ -56,6 +58,7 @@ class Design:
     new_dyad_rate: float
     largest_message: int
     broadcast_share: float
+    ties_by_chance: bool = False
 
     def __post_init__(self) -> None:
         for name in ("features", "half_lives"):

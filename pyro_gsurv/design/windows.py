@@ -6,18 +6,66 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pyro_gsurv.data import RiskSet, TemporalNetwork
 from pyro_gsurv.data.events import make_events
+from pyro_gsurv.data.labels import join
+from pyro_gsurv.data.times import show_length, show_time
 from pyro_gsurv.design.context import Context
 
 CAP_FACTOR = 5  # a replicate with this many times the observed events has run away
+# A silence is incredible once it is this share of the training window and lacks this many events: more than a weekend
+# of a short log, or than a quiet spell of a sparse one.
+LONG_SILENCE, MISSED_EVENTS = 0.05, 150
 MAX_CAP = 2**28  # spells are numbered in 32 bits, and an event opens several
 
 
 def require_network(network: Any) -> None:
     if not isinstance(network, TemporalNetwork):
         raise TypeError(f"Expected a TemporalNetwork, not {type(network).__name__}. See TemporalNetwork.from_frame.")
+
+
+def require_whole_history(training: TemporalNetwork, history: TemporalNetwork) -> None:
+    """Rates follow from the history alone, so one that lacks the training events gives rates that are far too low."""
+    require_network(history)
+    training.axis.matches(history.axis)
+    if history is training or not len(training) or history.risk.kind != training.risk.kind:
+        return
+    begins = min([history.raw_start, *history.time[:1].tolist()])
+    if begins > training.time[training.n_past]:
+        raise ValueError(
+            f"The history begins at {show_time(history.axis, begins)}, and so lacks events of the training log, which "
+            f"begins at {training.start}. Pass the whole log as history=, such as fit.network.append(later). If "
+            "nothing did happen before it, load it with an earlier start=."
+        )
+    absent = training.nodes[history.risk.positions(training.risk) < 0]
+    if len(absent):
+        refuse_case_twins(absent, history.nodes[training.risk.positions(history.risk) < 0])
+
+
+def refuse_case_twins(known: pd.Index, unseen: pd.Index) -> None:
+    """An unseen label that differs from a known one only in letter case is a misspelling, and no newcomer."""
+    texts = [label for label in unseen if isinstance(label, str)]
+    spellings = {label.casefold(): label for label in known if isinstance(label, str)} if texts else {}
+    for label in texts:
+        if label.casefold() in spellings:
+            raise ValueError(
+                f"The label {label!r} differs only in letter case from the known node {spellings[label.casefold()]!r}. "
+                "Spell it the same way. If it is another node, load the history with both in nodes=."
+            )
+
+
+def require_recent(training: TemporalNetwork, raw: np.ndarray) -> None:
+    """Without a history nothing is taken to have happened since the training log, which soon becomes incredible."""
+    span, silence = float(training.raw_end) - float(training.raw_start), float(raw.max(initial=training.raw_end))
+    silence -= float(training.raw_end)
+    if silence > LONG_SILENCE * span and silence * len(training) > MISSED_EVENTS * span:
+        raise ValueError(
+            f"A query is {show_length(training.axis, silence)} after the training log ends. In such a time that log "
+            f"has about {silence * len(training) / span:,.0f} events, and without them scores are far too low. So pass "
+            "the whole log as history=. If nothing did happen since, pass the training log as history=."
+        )
 
 
 def resolve(
@@ -86,7 +134,7 @@ def observed(
     events = context.events_of(network)[network.n_past :]
     if len(events) and not context.timeline.tick and events["time"][-1] > context.end:
         context = context.replace(end=events["time"][-1])  # nanoseconds that were nudged apart
-    return context.replace(max_events=max(fitted.max_events, CAP_FACTOR * len(events))), events
+    return context, events
 
 
 def simulated(fitted: Context, history: TemporalNetwork | None, start: Any, end: Any) -> Context:
@@ -137,6 +185,7 @@ def scored(
     later = history.risk.take(np.union1d(history.risk.positions(known), asked[asked >= 0]))[0]
     context = resolve(fitted, min(history.raw_start, end), end, history, min(history.n_past, seen), known, later)
     risk = context.risk.with_nodes(sources, 0).with_nodes(targets, 1)
+    refuse_case_twins(join(fitted.risk.labels, history.nodes), risk.labels[len(context.risk) :])
     joined = np.full(len(risk), np.inf)
     joined[risk.positions(known)] = since
     context = context.replace(risk=risk, joined=joined)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
+import os
+import tempfile
 import warnings
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -57,9 +61,11 @@ def import_arviz() -> Any:
     """It takes seconds, so only what needs it pays."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")  # 0.23's daily notice of 1.x
-        import arviz
-
-    return arviz
+        try:
+            return importlib.import_module("arviz")
+        except OSError:  # 0.23 notes the day of that notice in the user's cache folder, and fails if it cannot
+            with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, XDG_CACHE_HOME=folder):
+                return importlib.import_module("arviz")
 
 
 def mixing(draws: np.ndarray, rank_normalised: bool = True) -> dict[str, np.ndarray]:

@@ -19,9 +19,9 @@ from pyro_gsurv.inference.guide import FisherNormal, fisher_start, starting_mode
 from pyro_gsurv.inference.log_posterior import Initial, LogPosterior
 from pyro_gsurv.inference.metric import estimate_metric
 from pyro_gsurv.inference.optimise import START_LOOSENESS, Optimum, ascend, find_mode
-from pyro_gsurv.inference.program import Program, exclusive, is_param
+from pyro_gsurv.inference.program import Program, exclusive, is_param, require_room_for_draws
 from pyro_gsurv.models.data import Data
-from pyro_gsurv.resources import one_thread, parallel, progress_bar, require_memory
+from pyro_gsurv.resources import one_thread, parallel, progress_bar
 
 
 class DyadSum(NamedTuple):
@@ -35,7 +35,6 @@ class DyadSum(NamedTuple):
 COMPILED_SUM, TORCH_SUM = DyadSum(8_000_000, 256, 0.1), DyadSum(150_000, 32, 3.0)
 EXACT_BATCHES = 5  # with more, a step on one batch gains more than it loses by noise
 MAX_REFINED_COST = 100_000  # of a gradient, in events times terms. Refining then takes under a minute.
-BYTES_PER_VALUE = 32  # of a draw: the unconstrained value, the site's, the term's and a copy
 MIN_ACCEPTANCE, MAX_DIVERGED = 0.3, 0.1  # beyond these the refinement has not moved, or not truly
 MAX_EXPECTED = 1.5  # times the observed events. At an optimum the terms expect about as many as there are.
 
@@ -72,9 +71,7 @@ def infer(program: Program, data: Data, settings: Settings) -> Inferred:
     with one_thread(), np.errstate(over="ignore", invalid="ignore"), progress_bar("MAP", settings.progress) as bar:
         posterior = LogPosterior(program, data, settings.device, settings.seed, settings.initial)
         size = 1 if method == "map" else settings.draws * (settings.chains if method == "nuts" else 1)
-        require_memory(
-            BYTES_PER_VALUE * size * len(posterior.start), f"{size:,} draws", "Ask for fewer draws= or dimensions=."
-        )
+        require_room_for_draws(size, len(posterior.start))
         estimator = _estimator(posterior, settings)
         _require_finite_start(posterior, estimator, rng)
         report: dict[str, Any] = {"problems": []}

@@ -19,10 +19,14 @@ from pyro_gsurv.models.data import NODES, Data
 from pyro_gsurv.process.distribution import NetworkProcess
 from pyro_gsurv.process.intensity import Formula
 from pyro_gsurv.process.weights import Substituted
+from pyro_gsurv.resources import require_memory
 
 Program = Callable[[Data], Any]
 Site = dict[str, Any]
 """Pyro's message of a sample site. A `pyro.param` looks like one, with a flat prior and an `initial` value."""
+
+BYTES_PER_VALUE = 32  # of a draw: the unconstrained value, the site's, the term's and a copy
+BYTES_PER_DRAW = 5000  # the least that its terms take as Python objects
 
 _ONE_AT_A_TIME = threading.RLock()
 
@@ -171,12 +175,20 @@ class Replay(Messenger):
         return total
 
 
+def require_room_for_draws(draws: int, values: int) -> None:
+    size = draws * (BYTES_PER_DRAW + BYTES_PER_VALUE * values)
+    require_memory(size, f"{draws:,} draws", "Ask for fewer draws= or dimensions=.")
+
+
 @torch.no_grad()
 def prior_draws(program: Program, data: Data, size: int, seed: int) -> dict[str, np.ndarray]:
     """Draws of every latent site from the prior, along the first dimension. A `pyro.param` keeps its initial value."""
+    require_room_for_draws(
+        size, sum(site["value"].numel() for site in Replay(program, data, sample_prior, validate=True).latent)
+    )
     draws: dict[str, list[np.ndarray]] = {}
-    for number, own in enumerate(np.random.SeedSequence(seed).generate_state(size).tolist()):
-        for site in Replay(program, data, sample_prior, own, validate=number == 0).latent:
+    for own in np.random.SeedSequence(seed).generate_state(size).tolist():
+        for site in Replay(program, data, sample_prior, own).latent:
             kept = draws.setdefault(site["name"], [])
             kept.append(kept[0] if kept and is_param(site) else site["value"].numpy())
     return {name: np.stack(values) for name, values in draws.items()}

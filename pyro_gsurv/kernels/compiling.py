@@ -12,13 +12,22 @@ from typing import Any, TypeVar
 import joblib
 import numba
 
+from pyro_gsurv.kernels.caching import cached
+
 T = TypeVar("T")
 
 # Kernels allocate nothing. That lets them drop numba's reference counting, which would cost more than their own work.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-kernel: Any = numba.njit(cache=True, **_OPTIONS)
 inlined: Any = numba.njit(forceinline=True, **_OPTIONS)
-vectorised: Any = numba.njit(cache=True, fastmath={"reassoc", "contract", "arcp", "nsz"}, **_OPTIONS)
+
+
+def kernel(function: Any) -> Any:
+    return cached(numba.njit(function, **_OPTIONS))
+
+
+def vectorised(function: Any) -> Any:
+    """A kernel that may reorder its arithmetic."""
+    return cached(numba.njit(function, fastmath={"reassoc", "contract", "arcp", "nsz"}, **_OPTIONS))
 
 
 @cache

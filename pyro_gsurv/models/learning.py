@@ -12,6 +12,7 @@ import pandas as pd
 
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.data.events import count_before, message_numbers
+from pyro_gsurv.data.times import DAY
 from pyro_gsurv.design import windows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.timeline import Timeline
@@ -19,8 +20,6 @@ from pyro_gsurv.history.history import History
 from pyro_gsurv.history.requests import Clock, Request
 from pyro_gsurv.statistics.covariates import Covariate
 from pyro_gsurv.statistics.features import KINDS, Feature, Traffic, catalogue, relative_catalogue
-
-DAY = 86_400e9  # raw
 
 CAP_QUANTILE = 0.9
 DEGREE_CAP_QUANTILE = 0.75  # absolute degrees let the whole network excite itself
@@ -31,6 +30,11 @@ MIN_SCALE = 0.1  # so that standardising does not blow a rare feature up
 # Features are scaled on this many stretches of this many events, which fixes their quantiles well enough.
 STRETCHES, STRETCH_EVENTS = 200, 100
 GAP_SAMPLE = 4_000_000  # ends of events, from which the typical gap is taken
+
+# Ties come from the grid unless they are this many times as common as a source's events in neighbouring ticks. Rounding
+# logs without broadcasts to minutes, hours or days gave ratios of up to 1.5.
+MIN_TIE_RATIO = 2
+LONGEST_MESSAGE = DAY / 24  # a longer tick holds a whole sitting, however quiet its neighbours are
 
 TREND_PIECES = (3, 24)
 EVENTS_PER_PIECE = 200  # which give its level to 7%
@@ -144,6 +148,26 @@ def _half_lives(time: np.ndarray, gaps: np.ndarray, span: float, tick: float) ->
     return {"short": short, "medium": math.sqrt(short * long), "long": long, "lasting": 0.6 * span}
 
 
+def _ties_by_chance(events: np.ndarray, context: Context, tied_share: float) -> bool:
+    """Whether a source's events in one tick are hardly more common than its events to others in the next tick."""
+    line = context.timeline
+    if not (line.tick and tied_share):
+        return False
+    if line.axis.is_datetime and round(line.tick * line.unit) > LONGEST_MESSAGE:
+        return True
+    ticks = np.rint(events["time"] / line.tick)
+    order = np.argsort(events["source"], kind="stable")
+    events, ticks = events.take(order), ticks[order]
+    message = message_numbers(events)
+    size = np.bincount(message)
+    first = np.cumsum(size) - size
+    is_neighbour = (np.diff(events["source"][first]) == 0) & (np.diff(ticks[first]) == 1)
+    only_repeats = (size[1:] == 1) & (size[:-1] == 1) & (np.diff(events["target"][first]) == 0)
+    is_neighbour &= ~only_repeats
+    has_neighbour = np.r_[is_neighbour, False] | np.r_[False, is_neighbour]
+    return bool(tied_share < MIN_TIE_RATIO * has_neighbour[message].mean())
+
+
 def require_whole(network: TemporalNetwork) -> None:
     windows.require_network(network)
     if network.capped:
@@ -177,6 +201,7 @@ def learn(
     lives = _half_lives(events["time"], gaps, span, line.tick)
     lives |= {name: duration(life) / line.unit for name, life in (half_lives or {}).items()}
     sizes = np.bincount(message_numbers(events)) if risk.directed else np.ones(1)
+    tied_share = float(sizes[sizes > 1].sum() / len(events))
     context = context.for_training().replace(
         half_lives=lives,
         cuts=_cuts(gaps, span, line.tick, len(events))
@@ -186,7 +211,8 @@ def learn(
         event_rate=len(events) / span / risk.n_dyads,
         new_dyad_rate=len(pd.unique(risk.key(events["source"], events["target"]))) / span / risk.n_dyads,
         largest_message=int(sizes.max()),
-        broadcast_share=float(sizes[sizes > 1].sum() / len(events)),
+        broadcast_share=tied_share,
+        ties_by_chance=_ties_by_chance(events, context, tied_share),
     )
     traffic = {name: _traffic(context, life, log["time"]) for name, life in lives.items()}
     features = _scaled(context, catalogue(lives) | relative_catalogue(lives, traffic), log)

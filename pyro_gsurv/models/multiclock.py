@@ -50,11 +50,12 @@ class MultiClock(LatentModel):
 
     Beyond the options of `LatentModel`, `clocks` chooses among pair, sender, receiver and broadcast. What the log
     cannot show is left out: replies unless it is directed, and broadcasts unless 1% of its events are in messages with
-    several recipients.
+    several recipients and its grid is fine enough to tell. With `broadcasts` they stay, however coarse the grid.
     """
 
     calendar: bool = True
     clocks: tuple[str, ...] = ("pair", "sender", "broadcast")
+    broadcasts: bool = False
 
     recipes = {
         "offset": priors.NEW_DYAD_OFFSET,
@@ -117,7 +118,7 @@ class MultiClock(LatentModel):
         return pyro.sample("events", NetworkProcess(terms, data.context), obs=data.events)
 
     def labels(self, context: Context) -> Axes:
-        return super().labels(context) | multiclock_labels.labels(context, self.clocks)
+        return super().labels(context) | multiclock_labels.labels(context, self.clocks, self.broadcasts)
 
     def _unused(self) -> set[str]:
         return super()._unused().union(*(sites for clock, sites in CLOCK_SITES.items() if clock not in self.clocks))

@@ -71,13 +71,14 @@ BY_KIND: dict[str, dict[str, tuple[str, ...]]] = {
 COVARIATE_ROLES = {"pair_feature": None, "sender_feature": 0, "receiver_feature": 1, "broadcast_feature": 0}
 
 
-def labels(context: Context, wanted: Sequence[str]) -> Axes:
+def labels(context: Context, wanted: Sequence[str], broadcasts: bool) -> Axes:
     """The labels of the sites' dimensions. "term" lists the base, and those of the `wanted` clocks that apply."""
+    shows_broadcasts = context.broadcast_share >= MIN_BROADCAST_SHARE and not context.design.ties_by_chance
     applies = {
         "pair": True,
         "sender": True,
         "receiver": context.risk.directed,
-        "broadcast": context.risk.directed and context.broadcast_share >= MIN_BROADCAST_SHARE,
+        "broadcast": context.risk.directed and (broadcasts or shows_broadcasts),
     }
     found: Axes = {
         dimension: context.usable(names, COVARIATE_ROLES[dimension]) if dimension in COVARIATE_ROLES else list(names)

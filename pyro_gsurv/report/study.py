@@ -87,7 +87,7 @@ def analyse(
     announce: Callable[[str], None] = lambda step: None,
 ) -> Study:
     """Interpret a fit, check it, rank its links, and test a second fit of its model on held-out events."""
-    if fit.diagnostics.method not in ("map", "svi", "nuts"):
+    if fit.diagnostics.method in ("prior", "given"):
         raise ValueError("A report needs a model fitted to events, but this one's parameters are not estimates.")
     require_level(level)
     study = Study(fit, level, seed)

@@ -20,6 +20,7 @@ METHODS = {
     "map": "MAP, which looks for the single most probable value of every parameter",
     "svi": "variational inference (SVI), which approximates the range of parameter values that fit the data",
     "nuts": "Markov chain Monte Carlo (NUTS), which samples the parameter values that fit the data",
+    "draws": "a sampler of the user's own choosing",
 }
 STATISTICS = {
     "burstiness": "How unevenly a pair's events are spaced",

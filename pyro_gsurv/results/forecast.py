@@ -10,13 +10,15 @@ from scipy import sparse, stats
 
 from pyro_gsurv.checks import require_level
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.data.times import show_length
 from pyro_gsurv.design import windows
 from pyro_gsurv.process.simulation import Path
 from pyro_gsurv.results.posterior import Posterior
-from pyro_gsurv.results.replicates import paths
+from pyro_gsurv.results.replicates import MAX_REPLICATES, paths
 
 DRAWS = 40  # the rest of the simulations repeat these, to tell their spread from the noise
 MIN_REPEATS = 5
+MAX_HORIZON = 100  # training windows. Further than that is a mistake of units, and no forecast.
 ALL_DYADS = 50_000  # beyond, a table of every dyad would be mostly zeros
 
 
@@ -48,12 +50,18 @@ def forecast(
     progress: bool,
 ) -> pd.DataFrame:
     require_level(level)
-    windows.require_network(history)
     line = posterior.context.timeline
     length = line.axis.duration(horizon)
     if length <= 0 or length / line.unit < line.tick - line.slack or simulations < 10:
         raise ValueError(
             "The horizon must be positive and no shorter than the log's tick, and simulations at least 10."
+        )
+    if simulations > MAX_REPLICATES:
+        raise ValueError(f"simulations must be at most {MAX_REPLICATES:,}, not {simulations:,}.")
+    if length > MAX_HORIZON * posterior.context.design.span * line.unit:
+        raise ValueError(
+            f"The horizon of {show_length(line.axis, length)} is over {MAX_HORIZON} times the training window. Shorten "
+            "it." + " A bare number counts days: write it like '7D' or '604800s'." * line.axis.is_datetime
         )
     end = history.raw_end + (round(length) if history.axis.is_datetime else length)
     context = windows.capped(windows.simulated(posterior.context, history, None, end), max_events)

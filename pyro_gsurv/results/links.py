@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import TemporalNetwork
-from pyro_gsurv.design import windows
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.resources import progress_bar
 from pyro_gsurv.results.posterior import Posterior
@@ -25,7 +24,6 @@ RANKING_DRAWS = 20  # more hardly change the order of a source's destinations
 def destination_scores(
     posterior: Posterior, sources: Any, times: Any, history: TemporalNetwork
 ) -> Iterator[np.ndarray]:
-    windows.require_network(history)
     raw = posterior.context.timeline.axis.encode(times)
     if (np.diff(raw) < 0).any():
         raise ValueError("The times must be sorted.")
@@ -57,9 +55,7 @@ def top_links(
 ) -> pd.DataFrame:
     if not isinstance(n, int | np.integer) or n < 1:
         raise ValueError(f"n must be a whole number, 1 or more, not {n!r}. To choose a node, pass node=.")
-    windows.require_network(history)
     line = posterior.context.timeline
-    line.axis.matches(history.axis)
     raw = _just_after(history, line) if time is None else line.axis.encode([time])
     asked = [] if node is None else [node]
     if asked and all(risk.locate(asked)[0] < 0 for risk in (history.risk, posterior.context.risk)):

@@ -178,6 +178,13 @@ class Scorer:
             yield total.numpy().reshape(-1, len(targets)) / len(picks)
 
 
+def require_queries(queries: Any) -> None:
+    if not isinstance(queries, pd.DataFrame):
+        raise TypeError(f"queries must be a frame of source, target and time, not {type(queries).__name__}.")
+    if missing := [name for name in ("source", "target", "time") if name not in queries]:
+        raise ValueError(f"queries has no column {missing[0]!r}. Rename its columns to source, target and time.")
+
+
 def score(
     posterior: Posterior,
     queries: pd.DataFrame,
@@ -188,11 +195,6 @@ def score(
 ) -> pd.DataFrame:
     if kind not in ("both", "intensity", "probability"):
         raise ValueError(f"kind must be 'both', 'intensity' or 'probability', not {kind!r}.")
-    if not isinstance(queries, pd.DataFrame):
-        raise TypeError(f"queries must be a frame of source, target and time, not {type(queries).__name__}.")
-    if missing := [name for name in ("source", "target", "time") if name not in queries]:
-        raise ValueError(f"queries has no column {missing[0]!r}. Rename its columns to source, target and time.")
-    windows.require_network(history)
     raw = posterior.context.timeline.axis.encode(queries["time"])
     scorer = Scorer(
         posterior, history, raw.max() if len(raw) else history.raw_end, queries["source"], queries["target"]
