@@ -123,9 +123,12 @@ class Fit:
 
     def _history_at(self, times: Any, history: TemporalNetwork | None) -> TemporalNetwork:
         """The history of queries at these times."""
+        raw = self.context.timeline.axis.encode(times)
         if history is None:
-            windows.require_recent(self.network, self.context.timeline.axis.encode(times))
-        return self._history(history)
+            windows.require_recent(self.network, raw)
+            return self.network
+        windows.require_whole_history(self.network, history, raw.max() if len(raw) else -np.inf)
+        return history
 
     def _with_past(
         self, network: TemporalNetwork | None, history: TemporalNetwork | None

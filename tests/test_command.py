@@ -108,6 +108,14 @@ def test_force_replaces_results_and_nothing_else(gsurv, no_plots, log, tmp_path)
     assert not list(tmp_path.glob("unfinished*"))
 
 
+def test_force_keeps_a_files_permissions(gsurv, out, tmp_path):
+    path = tmp_path / "links.parquet"
+    path.touch(0o600)
+    mode = path.stat().st_mode
+    assert gsurv("score", out / "fit.gsurv", "--out", path, "--force")[0] == 0
+    assert path.stat().st_mode == mode and len(pd.read_parquet(path))
+
+
 def test_force_does_not_replace_the_log(gsurv, tmp_path):
     (tmp_path / "tables.xlsx").write_text("the log")
     status, _, error = gsurv("fit", tmp_path / "tables.xlsx", "--out", tmp_path, "--force")
@@ -117,7 +125,7 @@ def test_force_does_not_replace_the_log(gsurv, tmp_path):
 @pytest.mark.parametrize(
     ("trouble", "expected", "words"),
     [
-        (lambda: signal.raise_signal(signal.SIGINT), 130, "Interrupted."),
+        (lambda: signal.default_int_handler(signal.SIGINT, None), 130, "Interrupted."),
         (lambda: signal.raise_signal(signal.SIGTERM), 143, "Interrupted."),
         (lambda: 1 / 0, 1, "Error: unexpected ZeroDivisionError"),
     ],
@@ -194,10 +202,12 @@ def test_score_keeps_rows_in_order_and_sees_the_history(gsurv, log, out, tmp_pat
     fit, arguments = gs.load(out / "fit.gsurv"), ["score", out / "fit.gsurv", tmp_path / "queries.csv", "--out"]
     status, _, error = gsurv(*arguments, tmp_path / "a.parquet", "--history", tmp_path / "grown.csv")
     assert status == 0 and "such as '7', are not in the log" in error
-    expected = fit.score(queries, gs.read_events(tmp_path / "grown.csv", tz="Europe/Paris"))
+    with pytest.warns(UserWarning, match="such as '7', are not in the log"):
+        expected = fit.score(queries, gs.read_events(tmp_path / "grown.csv", tz="Europe/Paris"))
     found = pd.read_parquet(tmp_path / "a.parquet")
     pd.testing.assert_frame_equal(found.drop(columns="time"), expected.drop(columns="time"), check_dtype=False)
-    assert found["intensity"][0] != fit.score(queries)["intensity"][0]
+    assert found["intensity"][0] != fit.score(queries[:1], fit.network)["intensity"][0]
+    assert "pass the whole log as --history" in gsurv(*arguments[:-1])[2]
     assert "the fit saw" not in error
     (tmp_path / "part.csv").write_text("\n".join(log.read_text().split("\n")[:100]))
     assert "has 99 events, and the fit saw 150" in gsurv(*arguments[:-1], "--history", tmp_path / "part.csv")[2]

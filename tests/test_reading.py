@@ -79,6 +79,14 @@ def test_formats(tmp_path, suffix):
         read_events(path)
 
 
+def test_a_workbook_with_a_title(tmp_path):
+    path = tmp_path / "log.xlsx"
+    pd.DataFrame([["Our log"] + [None] * 2, ["from", "to", "time"], *EXPECTED]).to_excel(
+        path, header=False, index=False
+    )
+    assert events(read_events(path)) == EXPECTED
+
+
 def test_a_workbook_with_several_tables_needs_sheet(tmp_path):
     frame, path = pd.DataFrame(EXPECTED, columns=["source", "target", "time"]), tmp_path / "log.xlsx"
     with pd.ExcelWriter(path) as writer:
@@ -288,6 +296,22 @@ def test_other_lists_need_their_separator(read, cell, sender, list_sep):
         read(text)
     assert pairs(read(text, list_sep=list_sep)) == ["ann>bob", "ann>cyd", "bob>ann"]
     assert len(read(text, list_sep="")) == 2
+
+
+def test_copies_are_read_if_asked_and_otherwise_warned_of(read):
+    text = 'From,To,Cc,Time\nann@x.test,bob@x.test,"cyd@x.test, bob@x.test",1\nbob@x.test,ann@x.test,,2\n'
+    with pytest.warns(UserWarning, match=r"in 'Cc' are not read. Pass target=\('To', 'Cc'\)"):
+        assert pairs(read(text)) == ["ann>bob", "bob>ann"]
+    assert pairs(read(text, target="To")) == ["ann>bob", "bob>ann"]
+    net = read(text + "cyd@x.test,,ann@x.test,3\n", target=("To", "Cc"))
+    assert pairs(net) == ["ann>bob", "ann>cyd", "bob>ann", "cyd>ann"] and net.count.max() == 1
+    assert events(read("from,to,cc,t\n1,2,3,1\n2,1,,2\n", target=(1, 2))) == [(1, 2, 1), (1, 3, 1), (2, 1, 2)]
+
+
+@pytest.mark.parametrize("header", ["end_station,start_station", "received_by,sent_by", "mentioned,user"])
+def test_names_that_suggest_the_other_order_are_asked_about(read, header):
+    with pytest.raises(ValueError, match="Pass source= and target="):
+        read(f"{header},time\nbob,ann,1\nann,bob,2\n")
 
 
 def test_a_target_on_each_line(read):

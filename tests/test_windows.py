@@ -131,7 +131,19 @@ def test_a_history_without_the_training_events_is_refused_and_the_advice_works(e
         with pytest.raises(ValueError, match=r"lacks events of the training log.*fit\.network\.append\(later\)"):
             call(alone)
         pd.testing.assert_frame_equal(pd.DataFrame(call(fit.network.append(alone))), pd.DataFrame(call(whole)))
-    assert len(fit.score(later, gs.TemporalNetwork.from_frame(later, start=whole.start))) == len(later)
+    with pytest.warns(UserWarning, match="the history has 0 events"):
+        assert len(fit.score(later, gs.TemporalNetwork.from_frame(later, start=whole.start))) == len(later)
+
+
+def test_a_history_that_lacks_some_training_events_warns(example):
+    fit, later, whole = example
+    thinned = gs.TemporalNetwork.from_frame(whole.to_frame().iloc[::2])
+    early = fit.network.head(100)
+    for history in (thinned, early):
+        with pytest.warns(UserWarning, match=f"and the fit saw {len(fit.network):,}"):
+            fit.score(later.head(1), history)
+    scores = (fit.score(early.to_frame(), history, kind="intensity") for history in (early, None))
+    pd.testing.assert_frame_equal(*scores)
 
 
 def test_queries_long_after_the_training_log_need_a_history(example):

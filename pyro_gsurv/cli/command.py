@@ -99,7 +99,7 @@ def _quiet(context: click.Context, option: click.Parameter, value: bool) -> None
 option = click.option
 READING = _together(
     option("--source", type=_column, metavar="COLUMN", help="A name, or a position from 0. Found if it is clear."),
-    option("--target", type=_column, metavar="COLUMN", help="As --source."),
+    option("--target", type=_column, metavar="COLUMN", multiple=True, help="As --source. Repeat it for To and Cc."),
     option(
         "--time", type=_column, metavar="COLUMN", multiple=True, help="Twice for a date, and a clock or --unit since."
     ),
@@ -241,8 +241,8 @@ def score(
 ) -> None:
     """Score links with a saved fit, or list its top links.
 
-    QUERIES is a table with the columns source, target and time. Each row sees the log's events before its time, and
-    after the log's end nothing is taken to have happened. --unit, --tz and the other time options also apply to it.
+    QUERIES is a table with the columns source, target and time. Each row sees the log's events before its time, so
+    rows long after the log's end need --history. --unit, --tz and the other time options also apply to it.
     """
     top, node, new, at, history = (options.pop(name) for name in ("top", "node", "new", "at", "history"))
     if queries:
@@ -253,12 +253,13 @@ def score(
     with ExitStack() as stack:
         place = _file(stack, out, tables.SUFFIXES, force, [saved, queries, history])
         result, options = console.load(saved), _given(options)
-        log = inputs.read_history(history, result, **options) if history else result.network
+        given = inputs.read_history(history, result, **options) if history else None
+        log = result.network if given is None else given
         if queries:
-            table = result.score(inputs.read_queries(queries, result, log, **options), log, level)
+            table = result.score(inputs.read_queries(queries, result, log, **options), given, level)
         else:
             node = None if node is None else inputs.as_log_labels(pd.Series([node]), log.risk, 0).tolist()[0]
-            table = result.top_links(top, node=node, new=new, history=log, time=at, level=level)
+            table = result.top_links(top, node=node, new=new, history=given, time=at, level=level)
         if result.posterior.size == 1:
             console.warn("This fit is one best guess, so the scores have no intervals.")
         if place:

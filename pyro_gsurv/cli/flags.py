@@ -19,6 +19,7 @@ _PHRASES = {
     "Pass the same model as model=.": "Open it in Python, with gs.load(path, model).",
     "; .dt.total_seconds() makes numbers": "",
     "with a larger max_events.": "with a larger max_events=.",
+    ", such as fit.network.append(later)": "",
     "Raise the cap.": "Raise max_events=.",
 }
 # Quoted text comes from the user's file, so it is matched only to be passed over.

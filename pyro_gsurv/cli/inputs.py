@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from pyro_gsurv.data import RiskSet, TemporalNetwork
-from pyro_gsurv.data.cells import refuse_missing, show
+from pyro_gsurv.data.cells import refuse_missing
 from pyro_gsurv.data.doubts import Doubts
 from pyro_gsurv.data.frames import TimeOptions
 from pyro_gsurv.io.reading import read_events
@@ -51,30 +51,13 @@ def read_log(
 def read_history(path: Path, fit: Fit, **options: Any) -> TemporalNetwork:
     """A log of the fit's kind, by default in its time zone."""
     fitted = fit.network
-    history = read_log(path, directed=fitted.directed, bipartite=fitted.bipartite, **_as_fitted(fit, options))
-    fitted.axis.matches(history.axis)
-    if history.time[0] > fitted.raw_end:
-        raise ValueError(f"{path.name} starts after the fitted log ends. A history is the whole log, old events too.")
-    if (shared := int((history.time <= fitted.raw_end).sum())) != len(fitted.time):
-        warnings.warn(
-            f"Up to the fitted log's end, {path.name} has {shared:,} events, and the fit saw {len(fitted.time):,}. "
-            "Scores use the history alone, so it should be the whole log, read with the same options.",
-            stacklevel=2,
-        )
-    return history
+    return read_log(path, directed=fitted.directed, bipartite=fitted.bipartite, **_as_fitted(fit, options))
 
 
 def read_queries(path: Path, fit: Fit, history: TemporalNetwork, **options: Any) -> pd.DataFrame:
-    """Rows of source, target and time, in their order. Warns of labels that may be misspelt."""
+    """Rows of source, target and time, in their order."""
     queries = _dyads(read_columns(path, ["source", "target", "time"]), history.risk)
     queries["time"] = TimeOptions.among(_as_fitted(fit, options)).convert(queries["time"])
-    ends = [queries[end][history.risk.locate(queries[end], side) < 0] for side, end in enumerate(["source", "target"])]
-    if strangers := list(dict.fromkeys([*ends[0], *ends[1]])):
-        warnings.warn(
-            f"{len(strangers):,} of the labels in {path.name}, such as {', '.join(map(show, strangers[:3]))}, are not "
-            "in the log. They are scored as newcomers with no history.",
-            stacklevel=2,
-        )
     return queries
 
 

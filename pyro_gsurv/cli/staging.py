@@ -83,6 +83,9 @@ def _swap(folder: Path, new: Path, old: Path, names: Sequence[str]) -> None:
     """Move all the old files out before any new one comes in, so that two runs' files never stand together."""
     moves = [(folder / name, old / name) for name in names if os.path.lexists(folder / name)]
     moves += [(new / name, folder / name) for name in names if (new / name).exists()]
+    for name in names:
+        if (folder / name).exists() and (new / name).exists():
+            shutil.copymode(folder / name, new / name)  # what was private stays so
     done = []
     try:
         for source, target in moves:

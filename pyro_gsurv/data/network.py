@@ -313,6 +313,12 @@ class TemporalNetwork(EventLog):
         keep = length > 0
         return self._select(keep, count=length[keep], n_past=int(keep[: self.n_past].sum()), declared_tick=self.tick)
 
+    def without_later_nodes(self) -> "TemporalNetwork":
+        """Forget the declared nodes that enter only after the window's end."""
+        if self.risk.entry is None:
+            return self
+        return self._with_nodes(np.flatnonzero(self.risk.entry <= self.raw_end))
+
     def _index(self, raw: float, side: Any) -> int:
         return int(np.searchsorted(self.time, raw, side))
 

@@ -2,8 +2,9 @@
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from email.utils import getaddresses
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,15 @@ def split_targets(targets: pd.Series, list_sep: str | None) -> pd.Series | None:
     if all(labels == [cell] for cell, labels in lists.items()):
         return None
     return _as_lists([lists.get(cell, [cell]) for cell in targets.tolist()], targets)
+
+
+def join_targets(columns: Sequence[pd.Series], list_sep: str | None) -> pd.Series:
+    """Return for each row the list of its targets in all these columns, such as To and Cc."""
+    listed = []
+    for column in columns:
+        lists = split_targets(column, list_sep)
+        listed.append([[cell] for cell in column] if lists is None else [labels or [] for labels in lists])
+    return _as_lists([chain(*row) for row in zip(*listed, strict=True)], columns[0])
 
 
 def _texts_with(cells: pd.Series, pattern: str) -> list[str]:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import RiskSet, TemporalNetwork
+from pyro_gsurv.data.cells import show
+from pyro_gsurv.data.doubts import warn
 from pyro_gsurv.data.events import make_events
 from pyro_gsurv.data.labels import join
 from pyro_gsurv.data.times import show_length, show_time
@@ -26,8 +28,11 @@ def require_network(network: Any) -> None:
         raise TypeError(f"Expected a TemporalNetwork, not {type(network).__name__}. See TemporalNetwork.from_frame.")
 
 
-def require_whole_history(training: TemporalNetwork, history: TemporalNetwork) -> None:
-    """Rates follow from the history alone, so one that lacks the training events gives rates that are far too low."""
+def require_whole_history(training: TemporalNetwork, history: TemporalNetwork, asked: float = -math.inf) -> None:
+    """Rates follow from the history alone, so one that lacks the training events gives rates that are far too low.
+
+    `asked` is the latest raw time that is asked about.
+    """
     require_network(history)
     training.axis.matches(history.axis)
     if history is training or not len(training) or history.risk.kind != training.risk.kind:
@@ -42,6 +47,13 @@ def require_whole_history(training: TemporalNetwork, history: TemporalNetwork) -
     absent = training.nodes[history.risk.positions(training.risk) < 0]
     if len(absent):
         refuse_case_twins(absent, history.nodes[training.risk.positions(history.risk) < 0])
+    until = min(training.raw_end, max(history.raw_end, asked))
+    given, fitted = (np.searchsorted(log.time, until, "right") for log in (history, training))
+    if given != fitted:  # no error, as a replicate or an edited log can be meant
+        warn(
+            f"Up to {show_time(training.axis, until)} the history has {given:,} events, and the fit saw {fitted:,}. "
+            "Rates follow from the history alone, so it should be the whole log, read with the same options."
+        )
 
 
 def refuse_case_twins(known: pd.Index, unseen: pd.Index) -> None:
@@ -54,6 +66,19 @@ def refuse_case_twins(known: pd.Index, unseen: pd.Index) -> None:
                 f"The label {label!r} differs only in letter case from the known node {spellings[label.casefold()]!r}. "
                 "Spell it the same way. If it is another node, load the history with both in nodes=."
             )
+
+
+def warn_of_newcomers(fitted: RiskSet, history: RiskSet, sources: Any, targets: Any) -> None:
+    """A label that neither the fit nor any part of the history has is more often misspelt than new."""
+    unknown = [
+        pd.Index(labels)[(fitted.locate(labels, side) < 0) & (history.locate(labels, side) < 0)]
+        for side, labels in enumerate((sources, targets))
+    ]
+    if len(labels := join(*unknown).unique()):
+        warn(
+            f"{len(labels):,} of the queries' labels, such as {', '.join(map(show, labels[:3]))}, are not in the log. "
+            "They are scored as newcomers with no history. If that is meant, load the history with them in nodes=."
+        )
 
 
 def require_recent(training: TemporalNetwork, raw: np.ndarray) -> None:

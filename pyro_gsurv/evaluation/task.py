@@ -62,6 +62,7 @@ class Task:
 
         if history.raw_start <= test.raw_end < history.raw_end:  # later nodes are no candidates
             history = history.between(end=test.end)
+        history = history.without_later_nodes()
         node = history.risk.positions(test.risk)
         source, target = node[test.source], node[test.target]
         unknown = np.unique(np.r_[test.source[source < 0], test.target[target < 0]])

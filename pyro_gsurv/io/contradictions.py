@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 
 from pyro_gsurv.data.cells import show
-from pyro_gsurv.data.doubts import Doubts
+from pyro_gsurv.data.doubts import Doubts, warn
 from pyro_gsurv.io import names
+from pyro_gsurv.io.content import sample
 from pyro_gsurv.io.tables import Table
 
 
@@ -30,6 +31,17 @@ def check_kind(table: Table, roles: dict[str, list[int]], options: Mapping[str, 
         loops = table.column(ends[0]).astype(str) == table.column(ends[1]).astype(str)
         for column in types:
             _check_declarations(column, loops, doubts)
+
+
+def warn_of_copies(table: Table, roles: dict[str, list[int]]) -> None:
+    """Warn of recipients in a column such as Cc. Studies differ on whether those count."""
+    copies = [i for i, name in enumerate(table.names) if names.names_copies(name) and len(sample(table.column(i)))]
+    if copies:
+        first, *others = (table.title(i) for i in (*roles["target"], *copies))
+        warn(
+            f"The recipients in {' and '.join(map(show, others))} are not read. Pass target={(first, *others)!r} to "
+            f"read them too, or target={first!r} to leave them out."
+        )
 
 
 def _says_undirected(types: pd.Series) -> bool:

@@ -128,8 +128,10 @@ def read_sheet(path: Path, sheet: str | int | None) -> pd.DataFrame:
         raise ValueError(f"{path.name} has the sheets {names}. Name the one with the events with sheet=.")
     rows = sheets[sheet]
     widths = [len(row) for row in rows.values()]
-    refuse_too_sparse(len(rows), max(widths, default=0), sum(widths))
-    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="line"), dtype=str).fillna("")
+    width = max(widths, default=0)
+    refuse_too_sparse(len(rows), width, sum(widths))
+    padded = [row + [""] * (width - len(row)) for row in rows.values()]
+    return pd.DataFrame(padded, pd.Index(list(rows), name="line"), dtype=str)
 
 
 def _filled_rows(sheet: Any) -> dict[int, list[str]]:

@@ -22,6 +22,12 @@ _END_WORDS = {
     | {"receiving", "followee", "followed", "borrower", "victim", "groomee", "head"}
     | {"an", "empfänger", "empfaenger", "à", "destinataire", "para", "destinatario", "destino", "aan", "ontvanger"},
 }
+# Words that name no end by themselves, but speak against taking a column as the other end.
+_END_HINTS = {
+    "source": {"start", "begin", "departure", "pickup", "sent", "outgoing", "citing", "replier"},
+    "target": {"end", "stop", "arrival", "dropoff", "received", "incoming", "cited", "mention", "mentioned"}
+    | {"replied", "retweeted", "quoted", "contacted", "tagged"},
+}
 _NODE_WORDS = {"", "node", "vertex", "actor", "user", "person", "id", "participant", "individual", "agent", "name"}
 # Words that say how an end is identified, as in "sender_name" and "Email To".
 _QUALIFIERS = (_NODE_WORDS - {"actor"}) | {
@@ -64,7 +70,12 @@ def names_end(name: Any, end: str) -> bool:
 
 def mentions_end(name: Any, end: str) -> bool:
     """Say whether any word of a name is one for the "source" or the "target"."""
-    return any({word, word.removesuffix("s")} & _END_WORDS[end] for word in words(name))
+    return any({word, word.removesuffix("s")} & (_END_WORDS[end] | _END_HINTS[end]) for word in words(name))
+
+
+def names_copies(name: Any) -> bool:
+    """Say whether a name is that of a mail's further recipients."""
+    return bool(re.fullmatch(rf"{_QUALIFIER}?b?cc(?:{_QUALIFIER}(?:e?s)?|recipients?)?", key(name)))
 
 
 def find_pair(names: list[Any]) -> tuple[int, int] | None:

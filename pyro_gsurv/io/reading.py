@@ -13,9 +13,10 @@ from pyro_gsurv.data.cells import as_column
 from pyro_gsurv.data.doubts import Doubts
 from pyro_gsurv.data.frames import TimeOptions
 from pyro_gsurv.data.network import TemporalNetwork
+from pyro_gsurv.data.recipients import join_targets
 from pyro_gsurv.data.rows import Provenance, describe_columns, one_event_a_row
 from pyro_gsurv.io import values
-from pyro_gsurv.io.contradictions import check_kind
+from pyro_gsurv.io.contradictions import check_kind, warn_of_copies
 from pyro_gsurv.io.names import names_roles
 from pyro_gsurv.io.roles import ENDS, assign_roles
 from pyro_gsurv.io.selecting import select_rows
@@ -28,7 +29,7 @@ Column = str | int
 def read_events(
     path: str | os.PathLike[str],
     source: Column | None = None,
-    target: Column | None = None,
+    target: Column | tuple[Column, ...] | None = None,
     time: Column | tuple[Column, ...] | None = None,
     *,
     count: Column | None = None,
@@ -54,8 +55,8 @@ def read_events(
     Parameters
     ----------
     source, target, time, count : column names in any letter case, or positions from 0. `time` may be a tuple of
-        columns: a date and a time of day, or a date and the number of `unit` since. Counts are read only if `count`
-        is given.
+        columns: a date and a time of day, or a date and the number of `unit` since. So may `target`, such as
+        ("To", "Cc"). Counts are read only if `count` is given.
     sep : the character between cells. " " stands for any run of spaces and tabs.
     header : whether the table starts with a row of names.
     skiprows : how many lines to ignore at the top.
@@ -90,9 +91,11 @@ def read_events(
     columns = _take_columns(table, roles, missing)
     list_sep = {r"\n": "\n", r"\t": "\t"}.get(list_sep or "", list_sep)  # as they are typed in a shell
     for role, column in columns.items():
-        if table.sep and (role, list_sep) != ("target", "\n"):
+        if table.sep and not (list_sep == "\n" and role in _parts("target", roles)):
             with doubts.noting():
                 values.refuse_line_breaks(column)
+    if len(roles.get("target", ())) > 1:
+        columns["target"] = join_targets([columns.pop(part) for part in _parts("target", roles)], list_sep)
     columns, tidied = one_event_a_row(
         columns, doubts, list_sep=list_sep, drop_missing=drop_missing, bipartite=bipartite
     )
@@ -116,13 +119,15 @@ def read_events(
             else:
                 time_options.convert(columns["time"])  # for its doubts alone
     doubts.refuse()
+    if target is None:
+        warn_of_copies(table, roles)
     derived = tuple(row for row in network.provenance if row[0] != "columns")
     return replace(network, provenance=_describe_roles(table, roles) + selected + tidied + derived)
 
 
 def _parts(role: str, roles: dict[str, list[int]]) -> list[str]:
-    """Return a key for each of a role's columns. Only a time has several."""
-    return [role, *(f"{role} {i}" for i in range(1, len(roles[role])))]
+    """Return a key for each of a role's columns. A time or a target can have several."""
+    return [role, *(f"{role} {i}" for i in range(1, len(roles.get(role, ()))))]
 
 
 def _take_columns(table: Table, roles: dict[str, list[int]], missing: Any) -> dict[str, pd.Series]:

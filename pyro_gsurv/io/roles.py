@@ -16,7 +16,7 @@ ENDS = ("source", "target")
 def assign_roles(table: Table, given: dict[str, Any], bipartite: bool, doubts: Doubts) -> dict[str, list[int]]:
     """Return the positions of each role's columns, and ask for the roles that are not clear.
 
-    Only a time may have several columns, such as a date and a time of day.
+    A time may have several columns, such as a date and a time of day, and so may a target.
     """
     search = _Search(table)
     search.take_given(given)
@@ -60,7 +60,7 @@ class _Search:
     def take_given(self, given: dict[str, Any]) -> None:
         for role, choice in given.items():
             if choice is not None:
-                several = role == "time" and isinstance(choice, list | tuple)
+                several = role in ("time", "target") and isinstance(choice, list | tuple)
                 try:
                     self.roles[role] = [self.table.position(one) for one in (choice if several else [choice])]
                 except ValueError as error:
