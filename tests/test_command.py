@@ -202,8 +202,7 @@ def test_score_keeps_rows_in_order_and_sees_the_history(gsurv, log, out, tmp_pat
     fit, arguments = gs.load(out / "fit.gsurv"), ["score", out / "fit.gsurv", tmp_path / "queries.csv", "--out"]
     status, _, error = gsurv(*arguments, tmp_path / "a.parquet", "--history", tmp_path / "grown.csv")
     assert status == 0 and "such as '7', are not in the log" in error
-    with pytest.warns(UserWarning, match="such as '7', are not in the log"):
-        expected = fit.score(queries, gs.read_events(tmp_path / "grown.csv", tz="Europe/Paris"))
+    expected = fit.score(queries, gs.read_events(tmp_path / "grown.csv", tz="Europe/Paris"))
     found = pd.read_parquet(tmp_path / "a.parquet")
     pd.testing.assert_frame_equal(found.drop(columns="time"), expected.drop(columns="time"), check_dtype=False)
     assert found["intensity"][0] != fit.score(queries[:1], fit.network)["intensity"][0]

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from pyro_gsurv.data import RiskSet, TemporalNetwork
-from pyro_gsurv.data.cells import refuse_missing
+from pyro_gsurv.data.cells import refuse_missing, show
 from pyro_gsurv.data.doubts import Doubts
 from pyro_gsurv.data.frames import TimeOptions
 from pyro_gsurv.io.reading import read_events
@@ -55,9 +55,16 @@ def read_history(path: Path, fit: Fit, **options: Any) -> TemporalNetwork:
 
 
 def read_queries(path: Path, fit: Fit, history: TemporalNetwork, **options: Any) -> pd.DataFrame:
-    """Rows of source, target and time, in their order."""
+    """Rows of source, target and time, in their order. Warns of labels that may be misspelt."""
     queries = _dyads(read_columns(path, ["source", "target", "time"]), history.risk)
     queries["time"] = TimeOptions.among(_as_fitted(fit, options)).convert(queries["time"])
+    ends = [queries[end][history.risk.locate(queries[end], side) < 0] for side, end in enumerate(["source", "target"])]
+    if unseen := list(dict.fromkeys([*ends[0], *ends[1]])):
+        warnings.warn(
+            f"{len(unseen):,} of the labels in {path.name}, such as {', '.join(map(show, unseen[:3]))}, are not "
+            "in the log. They are scored as newcomers with no history.",
+            stacklevel=2,
+        )
     return queries
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import RiskSet, TemporalNetwork
-from pyro_gsurv.data.cells import show
 from pyro_gsurv.data.doubts import warn
 from pyro_gsurv.data.events import make_events
 from pyro_gsurv.data.labels import join
@@ -66,19 +65,6 @@ def refuse_case_twins(known: pd.Index, unseen: pd.Index) -> None:
                 f"The label {label!r} differs only in letter case from the known node {spellings[label.casefold()]!r}. "
                 "Spell it the same way. If it is another node, load the history with both in nodes=."
             )
-
-
-def warn_of_newcomers(fitted: RiskSet, history: RiskSet, sources: Any, targets: Any) -> None:
-    """A label that neither the fit nor any part of the history has is more often misspelt than new."""
-    unknown = [
-        pd.Index(labels)[(fitted.locate(labels, side) < 0) & (history.locate(labels, side) < 0)]
-        for side, labels in enumerate((sources, targets))
-    ]
-    if len(labels := join(*unknown).unique()):
-        warn(
-            f"{len(labels):,} of the queries' labels, such as {', '.join(map(show, labels[:3]))}, are not in the log. "
-            "They are scored as newcomers with no history. If that is meant, load the history with them in nodes=."
-        )
 
 
 def require_recent(training: TemporalNetwork, raw: np.ndarray) -> None:

@@ -199,7 +199,6 @@ def score(
     scorer = Scorer(
         posterior, history, raw.max() if len(raw) else history.raw_end, queries["source"], queries["target"]
     )
-    windows.warn_of_newcomers(posterior.context.risk, history.risk, queries["source"], queries["target"])
     risk = scorer.context.risk
     scores = scorer.table(
         risk.locate(queries["source"], 0), risk.locate(queries["target"], 1), raw, kind, level, progress
