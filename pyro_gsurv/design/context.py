@@ -312,6 +312,7 @@ class Context:
             allowed=risk.pair_keys,
             decay=np.zeros(1),
             clocks=np.zeros(0, CLOCK),
+            watched=np.ones(len(risk), bool),
             features=np.zeros((0, 0), STATISTIC),
             current=np.zeros(0, STATISTIC),
             attributes=np.array([column.attributes(risk) for column in self.covariates]).reshape(-1, 2, len(risk)),

@@ -62,9 +62,14 @@ def grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
 
 
 class History:
-    """What a request needs to know of the events so far. `position` counts those of the log that are taken in."""
+    """What a request needs to know of the events so far. `position` counts those of the log that are taken in.
 
-    def __init__(self, context: Context, request: Request, simulating: bool = False) -> None:
+    Opening spells is most of the work, so a caller that asks only about some nodes marks those as `watched`.
+    """
+
+    def __init__(
+        self, context: Context, request: Request, simulating: bool = False, watched: np.ndarray | None = None
+    ) -> None:
         self.context = context
         self.request = request
         self.position = 0
@@ -88,6 +93,7 @@ class History:
         self.schema = context.schema._replace(
             decay=np.log(2) / np.array(half_lives),
             clocks=np.array(clocks, CLOCK),
+            watched=context.schema.watched if watched is None else watched,
             features=features,
             current=_compile(current, half_lives, context),
         )

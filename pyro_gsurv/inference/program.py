@@ -52,6 +52,11 @@ def exclusive(seed: int = 0, validate: bool = False) -> Iterator[None]:
             generator.set_state(state)
 
 
+def ignores_window(program: Program) -> bool:
+    """Whether a program's own class promises the same terms in every window. A subclass does not inherit that."""
+    return bool(vars(type(program)).get("ignores_window"))
+
+
 def shape_of(prior: Any) -> torch.Size:
     return prior.batch_shape + prior.event_shape
 

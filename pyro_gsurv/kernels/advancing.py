@@ -167,6 +167,8 @@ def advance(schema: Schema, state: State, events: np.ndarray, first: int, stop: 
             _record(schema, state, v, u, time, size)
     for row in range(first, stop if restart else first):
         u, v = events[row].source, events[row].target
+        if not (schema.watched[u] or schema.watched[v]):
+            continue
         edge = find_edge(state.lookup, u, v)
         for clock in range(len(schema.clocks)):
             trigger = schema.clocks[clock].trigger

@@ -42,6 +42,7 @@ class Schema(NamedTuple):
     allowed: np.ndarray  # sorted source * nodes + target
     decay: np.ndarray  # (half-lives,)
     clocks: np.ndarray  # of CLOCK
+    watched: np.ndarray  # (nodes,): spells are right only for these nodes and their dyads
     features: np.ndarray  # (clocks, features) of STATISTIC: what spells freeze
     current: np.ndarray  # of STATISTIC: what queries read
     attributes: np.ndarray  # (covariates, 2, nodes)

@@ -57,6 +57,7 @@ class MultiClock(LatentModel):
     clocks: tuple[str, ...] = ("pair", "sender", "broadcast")
     broadcasts: bool = False
 
+    ignores_window = True
     recipes = {
         "offset": priors.NEW_DYAD_OFFSET,
         **priors.NODES,

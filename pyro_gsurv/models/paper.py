@@ -24,6 +24,7 @@ from pyro_gsurv.terms.named_clocks import DyadClock
 class EdgePoisson(LatentModel):
     """Every dyad is a Poisson process at its base rate (paper 4.1). For the options see `LatentModel`."""
 
+    ignores_window = True
     recipes = {
         "offset": priors.offset(lambda context: context.event_rate, "events per dyad and unit"),
         **priors.NODES,
@@ -66,6 +67,7 @@ class MarkovPWC(LatentModel):
     )
     replace: bool = False
 
+    ignores_window = True
     recipes = {"offset": priors.NEW_DYAD_OFFSET, **priors.NODES, "coefficients": priors.COEFFICIENTS, **priors.CALENDAR}
 
     def __call__(self, data: Data) -> torch.Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.inference.program import Program, Replay, Site
+from pyro_gsurv.inference.program import Program, Replay, Site, ignores_window
 from pyro_gsurv.models.data import Data
 from pyro_gsurv.process.intensity import Formula, Intensity
 from pyro_gsurv.results.descriptions import code_in, describe, same
@@ -98,7 +98,7 @@ class Posterior:
         known: list[Formula] | None = [self.formulas[draw] for draw in picks]
         if known and len(context.risk) > self.draws.n_nodes:
             known = self.population.extend(known, picks, self.draws, context) if self.population else None
-        if self.program is not None and context is not self.context:
+        if self.program is not None and context is not self.context and not (known and ignores_window(self.program)):
             data = Data(context)
             ends = {draw: self.draws.replay(self.program, data, draw).formula for draw in (picks[0], picks[-1])}
             if not (known and _agree(known[0], ends[picks[0]]) and _agree(known[-1], ends[picks[-1]])):

@@ -64,18 +64,12 @@ class Scorer:
         self.raw_times = history.time[: len(self.log)]
         self.intensities = posterior.intensities(self.context, posterior.evenly(draws))
         self.in_process = posterior.needs_process
-        self._history: History | None = None
 
     def encode(self, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The model times of raw times, and how many events come strictly before each."""
         line = self.context.timeline
         time = line.encode(raw)
         return time, count_before(self.log, time) if line.tick else np.searchsorted(self.raw_times, raw)
-
-    def _history_before(self, seen: int) -> History:
-        if self._history is None or self._history.position > seen:
-            self._history = History(self.context, self.intensities[0].request)
-        return self._history
 
     def table(
         self, source: np.ndarray, target: np.ndarray, raw: np.ndarray, kind: str, level: float | None, progress: bool
@@ -112,12 +106,18 @@ class Scorer:
         )
         return contact[order], first, stop - first
 
+    def _watched(self, queries: np.ndarray, probability: bool) -> np.ndarray:
+        """Marks the nodes whose spells the scores depend on."""
+        watched = np.full(len(self.context.risk), probability and self.intensities[0].visits_candidates)
+        watched[queries["source"]] = watched[queries["target"]] = True
+        return watched
+
     def _blocks(self, queries: np.ndarray, seen: np.ndarray, probability: bool) -> Iterator[np.ndarray]:
         """For consecutive blocks of queries sorted by time, an array (1 or 2 scores, draws, queries) in model time."""
         if not len(queries):
             yield np.empty((1 + probability, len(self.intensities), 0))
             return
-        history = self._history_before(seen[0])
+        history = History(self.context, self.intensities[0].request, watched=self._watched(queries, probability))
         is_new = np.ones(len(queries), bool)  # of a source, a time or a past that differ from the query before
         is_new[1:] = np.any([np.diff(key) != 0 for key in (queries["source"], queries["time"], seen)], 0)
         nodes, first, count = self._partners(queries, seen) if probability else np.zeros((3, len(seen)), np.int64)
@@ -166,14 +166,15 @@ class Scorer:
         return views
 
     def rows(self, sources: np.ndarray, raw: np.ndarray, targets: np.ndarray, draws: int) -> Iterator[np.ndarray]:
-        """Mean intensities, in model time, from each source at its time to all of `targets`, in blocks of rows."""
+        """Mean intensities, in model time, from each source at its sorted time to all of `targets`, in blocks of rows."""
         time, seen = self.encode(raw)
         step = max(1, BLOCK_ROWS // 2 // len(targets))
         picks = np.unique(np.linspace(0, len(self.intensities) - 1, draws).round().astype(int))
+        history = History(self.context, self.intensities[0].request)
         for first in range(0, len(sources), step):
             u, t, before = (np.repeat(column[first : first + step], len(targets)) for column in (sources, time, seen))
             queries = make_events(u, np.tile(targets, len(u) // len(targets)), t)
-            (view,) = self._views(self._history_before(before[0]), [(queries, before, Detail.SHARES)])
+            (view,) = self._views(history, [(queries, before, Detail.SHARES)])
             total = sum((self.intensities[pick].rate(view) for pick in picks), view.zeros())
             yield total.numpy().reshape(-1, len(targets)) / len(picks)
 
