@@ -51,7 +51,7 @@ def _calibrate(seed, stock):
         return calibration.one(seed, 30, {})
 
 
-def compare_chains(networks=100):
+def compare_chains(networks=200):
     """Coverage of 90% intervals on networks of 30 nodes, as in calibration.py."""
     rows = {}
     for name, stock in (("own HMC", False), ("Pyro's HMC", True)):
