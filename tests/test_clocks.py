@@ -25,7 +25,7 @@ def advice(times, option, **options):
     return [ast.literal_eval(value) for value in re.findall(rf"\b{option}=('[^']*'|[-\d.]*\d)", str(refusal.value))]
 
 
-@pytest.mark.parametrize("days_after", [[18], [4], [10, 25, 45, 70], [2, 4, 8, 16, 32], [9_000]])
+@pytest.mark.parametrize("days_after", [[18], [4], [10, 25, 45, 70], [2, 4, 8, 16, 32], [1, 2, 3, 4], [9_000]])
 @pytest.mark.parametrize(("scale", "options"), [(1, {}), (1 / 60, {}), (1, dict(unit="s", tz="Asia/Tokyo"))])
 def test_strays_after_the_end(days_after, scale, options):
     times = np.append(STEADY, STEADY[-1] + DAY * np.array(days_after)) * scale
@@ -33,6 +33,34 @@ def test_strays_after_the_end(days_after, scale, options):
     net = at(times, end=without, **options)
     assert (net.end, net.n_after) == (at(STEADY * scale, **options).end, len(days_after))
     assert at(times, start=0, end=keeping, **options).count.sum() == len(times)
+
+
+def test_an_appended_stray():
+    net, stray = at(STEADY), pd.DataFrame({"source": ["a"], "target": "b", "time": 78 * DAY})
+    with pytest.raises(ValueError, match=f"Pass end={STEADY[-1]} .* or end={78 * DAY} "):
+        net.append(stray)
+    assert [len(net.append(stray, end)) - len(net) for end in (STEADY[-1], 78 * DAY, 79 * DAY)] == [0, 1, 1]
+    assert net.append(stray, 79 * DAY).end == 79 * DAY
+
+
+@pytest.mark.parametrize(
+    ("times", "odd", "options"),
+    [
+        (STEADY // DAY * DAY, 20 * DAY + 3_671, {}),
+        (STEADY // DAY, 20.25, {}),
+        (STEADY // DAY, np.pi, {}),
+        (STEADY // 7_200 * 7_200, 20 * DAY + 61, dict(unit="s")),
+    ],
+)
+def test_one_time_off_the_others_grid(times, odd, options):
+    with pytest.raises(ValueError, match="row 1700 is off the grid .* that the other times lie on"):
+        at([*times, odd], **options)
+    (tick,) = advice([*times, odd], "tick", **options)
+    assert at([*times, odd], tick=tick, **options).tick < at(times, **options).tick
+
+
+def test_a_bot_among_people_makes_no_grid():
+    assert at([*range(0, 60 * DAY, 3_600), *STEADY[::10]]).tick == 1
 
 
 def test_strays_at_both_ends_are_asked_about_at_once():

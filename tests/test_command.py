@@ -108,6 +108,14 @@ def test_force_replaces_results_and_nothing_else(gsurv, no_plots, log, tmp_path)
     assert not list(tmp_path.glob("unfinished*"))
 
 
+def test_broadcasts_reaches_the_model(gsurv, log, tmp_path, monkeypatch):
+    models = []
+    monkeypatch.setattr(gs, "fit", lambda model, *args, **options: models.append(model) or 1 / 0)
+    gsurv("fit", log, "--out", tmp_path, "--broadcasts")
+    assert [model.broadcasts for model in models] == [True]
+    assert "is for MultiClock" in gsurv("fit", log, "--out", tmp_path, "--broadcasts", *QUICK)[2]
+
+
 def test_force_keeps_a_files_permissions(gsurv, out, tmp_path):
     path = tmp_path / "links.parquet"
     path.touch(0o600)

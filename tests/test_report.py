@@ -160,6 +160,12 @@ def test_options_become_flags(message, expected):
     assert flags.reword(message, {"time": "", "header": "", "node": " (in gsurv score)"}) == expected
 
 
+def test_each_reworded_phrase_is_still_in_some_message():
+    paths = set(Path(gs.__file__).parent.rglob("*.py")) - {Path(flags.__file__)}
+    source = "".join(path.read_text("utf-8") for path in paths)
+    assert [phrase for phrase in flags._PHRASES if phrase.strip() not in source] == []
+
+
 @pytest.mark.parametrize("trouble", ["error", "signal"])
 def test_trouble_while_moving_files_never_mixes_two_runs(tmp_path, monkeypatch, trouble):
     move = Path.replace

@@ -190,6 +190,7 @@ def demo(console: Console, out: Path, force: bool, model: str, method: str, **an
 @option("--bipartite/--no-bipartite", default=None, help="Whether sources and targets are different kinds of node.")
 @READING
 @option("--dimensions", type=click.IntRange(0, 256), metavar="N", help="Of the nodes' positions, or 0 for none.")
+@option("--broadcasts", is_flag=True, default=None, help="MultiClock's: keep them, however coarse the time grid.")
 @option("--draws", type=click.IntRange(min=2), metavar="N", help="Posterior draws to keep; for nuts, per chain.")
 @option("--refine/--no-refine", default=None, help="Improve svi by a short HMC run; by default, if that is cheap.")
 @option("--chains", type=COUNT, metavar="N", help="For nuts.")
@@ -210,7 +211,9 @@ def fit(console: Console, file: Path, out: Path, force: bool, model: str, method
 
     analysis = take("seed", "level", "top", "replicates", "max_events", "held_out")
     inference = take("draws", "refine", "chains", "warmup", "max_steps", "estimator", "device")
-    program = MODELS[model](**take("dimensions"))
+    if MODELS[model] is not gs.MultiClock:
+        _refuse_flags(["broadcasts"], "is for MultiClock")
+    program = MODELS[model](**take("dimensions", "broadcasts"))
     with staged(out, files.NAMES, force, [file, options["presence"], options["pairs"]], files.FIT) as folder:
         network = inputs.read_log(file, **_given(options))
         result = _fit(console, folder, program, network, method, analysis["seed"], **inference)

@@ -48,11 +48,13 @@ def _count_strays(gaps: np.ndarray, least_share: float, axis: TimeAxis) -> int:
     longest_in_middle, span = middle.max(), middle.sum()
     for i, gap in enumerate(outer):
         longest = outer[: max(0, i - _STRAY_RUN)].max(initial=longest_in_middle)
-        expected_events = gap * (len(middle) + i) / span
-        unlike = gap > _STRAY_GAP_RATIO * longest and expected_events >= _STRAY_GAP_EVENTS
+        # Strays that trickle in, mostly further apart than any of the log's own events, make one silence together.
+        silence = outer[i:].sum() if min(gap, np.median(outer[i:])) > longest else gap
+        expected_events = silence * (len(middle) + i) / span
+        unlike = silence > _STRAY_GAP_RATIO * longest and expected_events >= _STRAY_GAP_EVENTS
         # A log of under a week has had no chance to show its nights or weekends.
         pause = axis.is_datetime and span < 7 * DAY and _is_night_or_weekend(gap, span, axis)
-        if unlike and not pause and gap >= least_share * span:
+        if unlike and not pause and silence >= least_share * span:
             return most - i
         span += gap
     return 0

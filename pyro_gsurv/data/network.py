@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data.cells import name_rows, pick, show
-from pyro_gsurv.data.dates import refuse_false_grid
 from pyro_gsurv.data.describing import describe
 from pyro_gsurv.data.doubts import Doubts
+from pyro_gsurv.data.false_grids import refuse_false_grid
 from pyro_gsurv.data.frames import TimeOptions, add_dyads, add_pairs, add_presence, read_counts
 from pyro_gsurv.data.gaps import refuse_strays, warn_of_holes
 from pyro_gsurv.data.grid import off_grid
@@ -153,7 +153,7 @@ class TemporalNetwork(EventLog):
         network = whole._select(slice(stop), n_past=first, n_after=len(whole.time) - stop)
         with doubts.noting():
             refuse_strays(network, check_start=start is None, check_end=end is None)
-        if tick is None and axis.is_datetime:
+        if tick is None:
             with doubts.noting():
                 refuse_false_grid(times[raw <= network.raw_end], axis, network.tick)
         doubts.refuse()
@@ -252,12 +252,13 @@ class TemporalNetwork(EventLog):
         times = [self.raw_start, *(self.time[cut - 1].item() for cut in cuts), self.raw_end]
         return tuple(self._part(edges[i], edges[i + 1], times[i], times[i + 1]) for i in range(len(cuts) + 1))
 
-    def append(self, more: "TemporalNetwork | pd.DataFrame") -> "TemporalNetwork":
+    def append(self, more: "TemporalNetwork | pd.DataFrame", end: Any = None) -> "TemporalNetwork":
         """Add later events, and extend the window to cover them.
 
         `more` is a network, or a frame of source, target, time and optionally count. Its events may not be earlier
         than this network's last; one equal to an event here adds to its count. A network's history is used only
         where it is later than this window, so that skipping a part of a split leaves no false hole.
+        `end` ends the window there instead. A frame whose last rows are strays needs it.
         """
         if isinstance(more, TemporalNetwork):
             rows = None
@@ -291,7 +292,12 @@ class TemporalNetwork(EventLog):
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(self, name), getattr(added, name)]) for name in _EVENT_FIELDS
         }
-        return replace(added, **joined)._checked(None)._sorted()._select(slice(None))
+        network = replace(added, **joined)._checked(None)._sorted()._select(slice(None))
+        if end is not None:
+            return replace(network, raw_end=max(network.raw_end, self.axis.encode(end)[0].item())).between(end=end)
+        if rows is not None and len(rows):
+            refuse_strays(network, check_start=False, check_end=True)
+        return network
 
     def drop_simultaneous(self) -> "TemporalNetwork":
         """Drop every event, history included, that shares its timestamp or has a count above 1. The window stays."""

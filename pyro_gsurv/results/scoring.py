@@ -166,7 +166,7 @@ class Scorer:
         return views
 
     def rows(self, sources: np.ndarray, raw: np.ndarray, targets: np.ndarray, draws: int) -> Iterator[np.ndarray]:
-        """Mean intensities, in model time, from each source at its sorted time to all of `targets`, in blocks of rows."""
+        """Mean intensities in model time, from each source at its time to all `targets`. The times are sorted."""
         time, seen = self.encode(raw)
         step = max(1, BLOCK_ROWS // 2 // len(targets))
         picks = np.unique(np.linspace(0, len(self.intensities) - 1, draws).round().astype(int))
