@@ -153,7 +153,7 @@ class Fit:
         return parameters.summary(self.posterior, self.diagnostics, nodes, level)
 
     def to_arviz(self, groups: Sequence[str] = export.GROUPS) -> Any:
-        """ArviZ data: `InferenceData` under ArviZ 0.23, a `DataTree` under 1.x.
+        """ArviZ data: `InferenceData` before ArviZ 1.0, and then a `DataTree`.
 
         The observed unit, which ``az.loo`` leaves out, is a ``block``: one of up to 500 stretches of the window with
         about equal numbers of timestamps. The predictive group simulates once per draw; name fewer `groups` to save

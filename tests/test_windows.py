@@ -146,6 +146,14 @@ def test_a_history_that_lacks_some_training_events_warns(example):
     pd.testing.assert_frame_equal(*scores)
 
 
+def test_more_events_in_the_history_warn_unless_they_are_of_nodes_left_out(example):
+    _, later, whole = example
+    without_nodes, thinned = gs.dyglib_split(whole, 0)[0], gs.TemporalNetwork.from_frame(whole.to_frame().iloc[::2])
+    assert len(gs.from_parameters(logs.replies, without_nodes, progress=False).score(later, whole)) == len(later)
+    with pytest.warns(UserWarning, match=f"and the fit saw {len(thinned):,}"):
+        gs.from_parameters(logs.replies, thinned, progress=False).score(later, whole)
+
+
 def test_queries_long_after_the_training_log_need_a_history(example):
     fit, later, _ = example
     for call in (lambda: fit.score(later), lambda: fit.top_links(time=later["time"].max())):

@@ -43,11 +43,14 @@ def require_whole_history(training: TemporalNetwork, history: TemporalNetwork, a
             f"begins at {training.start}. Pass the whole log as history=, such as fit.network.append(later). If "
             "nothing did happen before it, load it with an earlier start=."
         )
-    absent = training.nodes[history.risk.positions(training.risk) < 0]
-    if len(absent):
-        refuse_case_twins(absent, history.nodes[training.risk.positions(history.risk) < 0])
+    position = history.risk.positions(training.risk)
+    if (position < 0).any():
+        refuse_case_twins(training.nodes[position < 0], history.nodes[training.risk.positions(history.risk) < 0])
     until = min(training.raw_end, max(history.raw_end, asked))
     given, fitted = (np.searchsorted(log.time, until, "right") for log in (history, training))
+    if given > fitted:  # a fit may leave nodes out, as DyGLib's protocol does
+        active = position[np.union1d(training.source, training.target)]
+        given = np.count_nonzero(np.isin(history.source[:given], active) & np.isin(history.target[:given], active))
     if given != fitted:  # no error, as a replicate or an edited log can be meant
         warn(
             f"Up to {show_time(training.axis, until)} the history has {given:,} events, and the fit saw {fitted:,}. "

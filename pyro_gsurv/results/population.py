@@ -77,10 +77,7 @@ class Population:
 
 
 def _apply(shift: np.ndarray, slope: np.ndarray, roots: np.ndarray, stratum: np.ndarray) -> torch.Tensor:
-    rows = shift[stratum]
-    for one in np.unique(stratum):
-        rows[stratum == one] += np.tensordot(roots[stratum == one], slope[one], 1)
-    return torch.from_numpy(rows)
+    return torch.from_numpy(shift[stratum] + np.einsum("nk,nk...->n...", roots, slope[stratum]))
 
 
 def _strata_of(strata: np.ndarray, context: Context) -> np.ndarray:
