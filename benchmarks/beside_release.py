@@ -3,7 +3,7 @@
 python benchmarks/beside_release.py [--release 10b7102] [--rounds 3] [--only example collegemsg enron]
 
 The two versions take turns, each in a process of its own with its kernels compiled. A figure is the median over rounds,
-and each round has another seed. Every call is timed as the first of its kind on a new fit, but for the rows "again".
+and each round has another seed. The calls follow each other on one fit, as a user's would.
 """
 
 import argparse
