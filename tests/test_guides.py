@@ -141,7 +141,8 @@ def test_the_samples_of_stock_nuts_make_a_fit(conjugate):
 def test_chains_are_judged_by_arviz_and_must_agree():
     network, rates = logs.network(), np.random.default_rng(0).gamma(50, 1e-3, (4, 100))
     summary = gs.from_draws(logs.poisson, network, {"rate": rates}).summary().loc["rate"]
-    assert (summary["ess"], summary["r_hat"]) == pytest.approx((import_arviz().ess(rates), import_arviz().rhat(rates)))
+    expected = float(import_arviz().ess(rates)), float(import_arviz().rhat(rates))
+    assert (summary["ess"], summary["r_hat"]) == pytest.approx(expected)
     with pytest.warns(gs.ConvergenceWarning, match="chains disagree"):
         assert not gs.from_draws(logs.poisson, network, {"rate": rates * [[1], [1], [1], [2]]}).converged
 
