@@ -59,6 +59,11 @@ def test_one_time_off_the_others_grid(times, odd, options):
     assert at([*times, odd], tick=tick, **options).tick < at(times, **options).tick
 
 
+def test_rounding_error_makes_no_odd_times():
+    for n in range(500, 1_500, 7):
+        assert at(1.7e9 + 0.1 * np.arange(n)).tick == pytest.approx(0.1)
+
+
 def test_a_bot_among_people_makes_no_grid():
     assert at([*range(0, 60 * DAY, 3_600), *STEADY[::10]]).tick == 1
 

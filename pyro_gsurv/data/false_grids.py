@@ -40,6 +40,8 @@ def _refuse_odd_times(times: pd.Series, axis: TimeAxis, tick: float) -> None:
         return
     gaps = np.diff(distinct)
     typical = np.argpartition(gaps, len(gaps) // 2)[len(gaps) // 2]
+    if gaps[typical] < 1.5 * tick:  # it is one tick, so only rounding could put a time off its grid
+        return
     steps = (raw - distinct[typical]) / gaps[typical]
     odd = np.abs(steps - np.rint(steps)) > TOLERANCE
     if odd.sum() <= max(1, _MOST_ODD_SHARE * len(raw)):
