@@ -133,7 +133,7 @@ def test_force_does_not_replace_the_log(gsurv, tmp_path):
 @pytest.mark.parametrize(
     ("trouble", "expected", "words"),
     [
-        (lambda: signal.default_int_handler(signal.SIGINT, None), 130, "Interrupted."),
+        (lambda: signal.raise_signal(signal.SIGINT), 130, "Interrupted."),
         (lambda: signal.raise_signal(signal.SIGTERM), 143, "Interrupted."),
         (lambda: 1 / 0, 1, "Error: unexpected ZeroDivisionError"),
     ],
@@ -142,7 +142,8 @@ def test_a_failure_keeps_the_old_results_and_the_new_fit(gsurv, log, tmp_path, m
     for name in ("fit.gsurv", "report.html"):
         (tmp_path / name).write_text("old")
     monkeypatch.setattr(study, "analyse", lambda *args, **options: trouble())
-    status, _, error = gsurv("fit", log, "--out", tmp_path, "--force", "--quiet", *QUICK)
+    with command.handling([signal.SIGINT], signal.default_int_handler):  # a shell's background job ignores it
+        status, _, error = gsurv("fit", log, "--out", tmp_path, "--force", "--quiet", *QUICK)
     (kept,) = tmp_path.glob("unfinished*")
     (line,) = error.strip().splitlines()
     assert status == expected and line.startswith(words) and str(kept) in line
