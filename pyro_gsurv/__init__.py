@@ -3,15 +3,17 @@
 from importlib.metadata import version
 
 from pyro_gsurv import datasets, resources  # noqa: F401  (resources quiets tqdm before Pyro imports it)
-from pyro_gsurv.checks import Check, burstiness, check
+from pyro_gsurv.backtesting import Backtest, backtest
+from pyro_gsurv.checks import Check, burstiness, check, mixing
 from pyro_gsurv.conforming import ConformanceError, conformance
 from pyro_gsurv.data import RiskSet, TemporalNetwork
 from pyro_gsurv.data.events import Event
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.evaluation import Evaluation, dyglib_split, evaluate
-from pyro_gsurv.fitting import ConvergenceWarning, compare, fit, from_draws, from_parameters, load
+from pyro_gsurv.fitting import compare, fit, from_draws, from_parameters, load
 from pyro_gsurv.history.queries import Queries
+from pyro_gsurv.inference.diagnostics import ConvergenceWarning
 from pyro_gsurv.inference.estimators import Contrastive, Sampled
 from pyro_gsurv.inference.guide import FisherNormal
 from pyro_gsurv.io.reading import read_events
@@ -28,8 +30,10 @@ from pyro_gsurv.terms.base import ConstantRate, LatentRate
 from pyro_gsurv.terms.broadcast import Broadcast
 from pyro_gsurv.terms.calendar import Calendar
 from pyro_gsurv.terms.choices import Choice, PartnerRule
+from pyro_gsurv.terms.habit import Habit
 from pyro_gsurv.terms.hazards import (
     Exponential,
+    Fading,
     Gompertz,
     Hazard,
     LogLogistic,
@@ -44,6 +48,7 @@ from pyro_gsurv.terms.term import Term
 __version__ = version("pyro-gsurv")
 
 __all__ = [
+    "Backtest",
     "Broadcast",
     "Calendar",
     "CapWarning",
@@ -62,11 +67,13 @@ __all__ = [
     "Evaluation",
     "Event",
     "Exponential",
+    "Fading",
     "Feature",
     "FisherNormal",
     "Fit",
     "Gompertz",
     "Group",
+    "Habit",
     "Hazard",
     "LatentRate",
     "LogLogistic",
@@ -92,6 +99,7 @@ __all__ = [
     "Term",
     "Timeline",
     "Weibull",
+    "backtest",
     "burstiness",
     "check",
     "compare",
@@ -103,6 +111,7 @@ __all__ = [
     "from_draws",
     "from_parameters",
     "load",
+    "mixing",
     "prepare",
     "read_events",
     "spells",

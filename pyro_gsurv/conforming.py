@@ -23,6 +23,7 @@ from pyro_gsurv.history.queries import Queries
 from pyro_gsurv.history.views import View
 from pyro_gsurv.process.intensity import Formula, Intensity
 from pyro_gsurv.process.simulation import simulate
+from pyro_gsurv.resources import one_torch_thread
 from pyro_gsurv.results.residuals import rescaled_gaps
 from pyro_gsurv.statistics.features import catalogue
 from pyro_gsurv.terms.base import ConstantRate
@@ -68,7 +69,8 @@ def conformance(
     for context in _small_contexts() if contexts is None else contexts:
         process = context.risk.kind + ", on a grid" * bool(context.timeline.tick)
         formula = Formula.of(_terms_with(part, tuple(features), context), context)
-        rows += [(process, *result) for result in _tests(formula, context, np.random.default_rng(seed))]
+        with one_torch_thread():
+            rows += [(process, *result) for result in _tests(formula, context, np.random.default_rng(seed))]
     table = pd.DataFrame(rows, columns=["process", "test", "measure", "value", "passed"])
     if not table["passed"].all():
         error = ConformanceError(

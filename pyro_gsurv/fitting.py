@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -27,14 +26,9 @@ from pyro_gsurv.models.learning import require_whole
 from pyro_gsurv.process.distribution import NetworkProcess
 from pyro_gsurv.result import Fit
 from pyro_gsurv.results import given, likelihood
-from pyro_gsurv.results.posterior import Posterior
 from pyro_gsurv.statistics.covariates import Covariate
 
 METHODS = ("map", "svi", "nuts", "prior")
-
-
-class ConvergenceWarning(UserWarning):
-    """A fit stopped before it converged."""
 
 
 def _program(model: Any) -> Program:
@@ -61,30 +55,6 @@ def _data(network: TemporalNetwork, covariates: Sequence[Covariate], context: Co
     require_whole(network)
     own, events = windows.observed(context, network)
     return Data.of(own.for_training(), events)
-
-
-def _result(
-    program: Program, data: Data, network: TemporalNetwork, inferred: Inferred, size: int, seed: int, progress: bool
-) -> Fit:
-    if problems := inferred.diagnostics.problems:
-        warnings.warn(f"The fit has not converged: {'; and '.join(problems)}.", ConvergenceWarning, stacklevel=3)
-    values = inferred.draws
-    if (
-        values
-        and not any(np.ptp(draws, axis=0).any() for draws in values.values())
-        and not inferred.diagnostics.is_markov
-    ):
-        values, size = {name: draws[:1] for name, draws in values.items()}, 1  # a point has no intervals
-    return Fit(
-        name=getattr(program, "__name__", type(program).__name__),
-        model=program,
-        posterior=Posterior.of(program, data, values, size, seed),
-        network=network,
-        diagnostics=inferred.diagnostics,
-        losses=inferred.losses,
-        _make_guide=inferred.guide,
-        progress=progress,
-    )
 
 
 def fit(
@@ -128,7 +98,8 @@ def fit(
     draws
         To keep; for NUTS, per chain.
     refine
-        Whether SVI's draws come from a short HMC chain started at its guide. By default they do if that is cheap.
+        Whether SVI's draws come from an HMC chain started at its guide. By default they do if that is cheap, except for
+        `MultiClock`.
     chains, warmup
         For NUTS. Chains run in parallel through joblib.
     max_steps
@@ -168,13 +139,13 @@ def fit(
     if method == "prior":
         inferred = Inferred(prior_draws(program, data, draws, seed), Diagnostics(method))
     else:
-        initial = None if init is None else partial(given.starting_value, init.posterior, data.context)
+        initial = None if init is None else partial(given.earlier_value, init.posterior, data.context, np.mean)
         settings = Settings(
-            method, seed, draws, max_steps, estimator, refine, chains, warmup, str(device), progress, guide, initial
+            method, seed, draws, progress, max_steps, estimator, refine, chains, warmup, str(device), guide, initial
         )
         inferred = infer(program, data, settings)
     size = len(next(iter(inferred.draws.values()), range(draws)))
-    return _result(program, data, network, inferred, size, seed, progress)
+    return Fit._of(program, data, network, inferred, size, seed, progress)
 
 
 def from_draws(
@@ -199,9 +170,9 @@ def from_draws(
     if chains > 1:
         moving = np.concatenate([x.reshape(chains, per_chain, -1) for x in given.shared(program, data, values)], -1)
         mixing = worst_mixing(moving[..., np.ptp(moving, axis=(0, 1)) > 0])
-    problems = tuple(chain_problems(mixing.get("max_r_hat"), ()))
+    problems = tuple(chain_problems(mixing["max_r_hat"], mixing["min_ess"], ())) if mixing else ()
     inferred = Inferred(values, Diagnostics("draws", chains=chains, problems=problems, **mixing))
-    return _result(program, data, network, inferred, chains * per_chain, seed, progress)
+    return Fit._of(program, data, network, inferred, chains * per_chain, seed, progress)
 
 
 def from_parameters(
@@ -222,7 +193,7 @@ def from_parameters(
     else:
         data, network = prepare(context), context
     inferred = Inferred(given.one_draw(program, data, parameters or {}), Diagnostics("given"))
-    return _result(program, data, network, inferred, 1, 0, progress)
+    return Fit._of(program, data, network, inferred, 1, 0, progress)
 
 
 def load(path: str | os.PathLike[str], model: Any = None, *, progress: bool = True) -> Fit:

@@ -16,14 +16,18 @@ from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.design import windows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.display import html_table
-from pyro_gsurv.inference.diagnostics import Diagnostics
+from pyro_gsurv.inference.diagnostics import ConvergenceWarning, Diagnostics
 from pyro_gsurv.inference.guide import FisherNormal
+from pyro_gsurv.inference.methods import Inferred, infer
 from pyro_gsurv.inference.program import Program
+from pyro_gsurv.models.data import Data
 from pyro_gsurv.process.distribution import CapWarning
 from pyro_gsurv.resources import require_memory
 from pyro_gsurv.results import (
     export,
     forecast,
+    habit_plots,
+    habits,
     interpretation,
     links,
     parameters,
@@ -31,6 +35,7 @@ from pyro_gsurv.results import (
     replicates,
     residuals,
     scoring,
+    updating,
 )
 from pyro_gsurv.results.likelihood import Observed
 from pyro_gsurv.results.posterior import Posterior
@@ -68,6 +73,34 @@ class Fit:
     _make_guide: Callable[[], FisherNormal] | None = None
     progress: bool = True
 
+    @classmethod
+    def _of(
+        cls,
+        program: Program,
+        data: Data,
+        network: TemporalNetwork,
+        inferred: Inferred,
+        size: int,
+        seed: int,
+        progress: bool,
+    ) -> Fit:
+        if problems := inferred.diagnostics.problems:
+            warnings.warn(f"The fit has not converged: {'; and '.join(problems)}.", ConvergenceWarning, stacklevel=3)
+        values = inferred.draws
+        is_point = values and not any(np.ptp(draws, axis=0).any() for draws in values.values())
+        if is_point and not inferred.diagnostics.is_markov:
+            values, size = {name: draws[:1] for name, draws in values.items()}, 1  # it has no intervals
+        return cls(
+            name=getattr(program, "__name__", type(program).__name__),
+            model=program,
+            posterior=Posterior.of(program, data, values, size, seed),
+            network=network,
+            diagnostics=inferred.diagnostics,
+            losses=inferred.losses,
+            _make_guide=inferred.guide,
+            progress=progress,
+        )
+
     @property
     def context(self) -> Context:
         return self.posterior.context
@@ -104,6 +137,7 @@ class Fit:
                 "half-lives",
                 ", ".join(f"{name} {line.describe(life)}" for name, life in self.context.half_lives.items()),
             ),
+            ("daily cycle", f"found, {line.day / line.per_unit:,.6g} long" * bool(line.day)),
             ("ties", "the grid is too coarse to tell which are broadcasts" * self.context.design.ties_by_chance),
             ("event cap", f"{self.context.max_events:,} per replicate"),
         ]
@@ -145,6 +179,31 @@ class Fit:
     ) -> Observed:
         return Observed.of(self.posterior, *self._with_past(network, history), draws)
 
+    def _given_log(self, context: Context, habits: str) -> np.ndarray | None:
+        """The training events, if replicates in this context are to be given their habits."""
+        if habits not in ("fitted", "new"):
+            raise ValueError(f"habits must be 'fitted' or 'new', not {habits!r}.")
+        fitted = self.context
+        same_window = (context.start, context.end, len(context.risk)) == (fitted.start, fitted.end, len(fitted.risk))
+        if habits == "new" or not (same_window and self.diagnostics.is_estimate and self.posterior.has_habits):
+            return None
+        return fitted.events_of(self.network)[self.network.n_past :]
+
+    def update(self, network: TemporalNetwork, seed: int = 0) -> Fit:
+        """A new fit of the same model, covariates and method to this log, which is the training log and more.
+
+        It goes on from this fit, with its units, cuts and scales. Once the log has grown by half since those were
+        learned, it learns them again and starts afresh.
+        """
+        if self.model is None:
+            raise ValueError("This fit was opened without its program. Pass that to gs.load as model=.")
+        updating.require_grown(self.network, network)
+        is_same_model = storage.is_fitted_model(self._saved)
+        data, settings = updating.plan(self.posterior, self.diagnostics, network, is_same_model, seed, self.progress)
+        return Fit._of(
+            self.model, data, network, infer(self.model, data, settings), self.posterior.size, seed, self.progress
+        )
+
     def summary(self, level: float = 0.9, *, nodes: bool = False) -> pd.DataFrame:
         """Each parameter's mean, standard deviation and interval, in model time; for chains, `ess` and `r_hat`.
 
@@ -160,7 +219,8 @@ class Fit:
         that time.
         """
         program = self.model if storage.is_fitted_model(self._saved) else None
-        return export.to_arviz(self.posterior, program, self.diagnostics, self.network, groups, self.progress)
+        log = self._given_log(self.context, "fitted")
+        return export.to_arviz(self.posterior, program, self.diagnostics, self.network, log, groups, self.progress)
 
     def score(
         self,
@@ -230,12 +290,16 @@ class Fit:
         start: Any = None,
         end: Any = None,
         max_events: int | None = None,
+        habits: str = "fitted",
     ) -> list[TemporalNetwork]:
         """`n` networks, one draw each, on the log's grid.
 
         By default they cover the training window. With `history` and `end` they continue that history, and with `start`
         and `end` alone they begin from nothing. `max_events` defaults to 5 times the training count, and more for a
         longer window. A replicate that would pass it ends early, has ``capped`` set, and raises a `CapWarning`.
+
+        Replicates of the training window are given the log's own activities and strengths, if the model has habits.
+        With ``habits="new"`` they make up their own, as other windows do beyond what their history says.
         """
         first, last = (
             None if time is None else self.context.timeline.axis.encode([time])[0].item() for time in (start, end)
@@ -249,7 +313,8 @@ class Fit:
             f"{n:,} replicates",
             "Simulate fewer at a time, or use check(), which keeps only statistics.",
         )
-        networks = list(replicates.replicates(self.posterior, context, n, lambda network: network, seed, self.progress))
+        log = self._given_log(context, habits if start is None and history is None else "new")
+        networks = list(replicates.replicates(self.posterior, context, n, lambda one: one, seed, self.progress, log))
         if capped := sum(network.capped for network in networks):
             message = f"{capped} of {n} replicates hit the cap of {context.max_events:,} events and end early."
             warnings.warn(f"{message} Raise max_events=.", CapWarning, stacklevel=2)
@@ -265,19 +330,20 @@ class Fit:
         history: TemporalNetwork | None = None,
         level: float = 0.95,
         max_events: int | None = None,
+        habits: str = "fitted",
     ) -> checks.Check:
         """Compare the training network, or another window, with `n` replicates. For the `statistics` see `gs.check`.
 
-        The replicates continue the same past that `log_likelihood` would use.
+        The replicates continue the same past that `log_likelihood` would use. `habits` is as in `simulate`.
         """
         checks.require_level(level)
         observed, past = self._with_past(network, history)
         measure = checks.measurer(statistics, observed)
         cap = max(self.context.max_events, windows.CAP_FACTOR * len(observed)) if max_events is None else max_events
         context = windows.capped(windows.observed(self.context, observed, past)[0], cap)
-        return checks.assemble(
-            measure, replicates.replicates(self.posterior, context, n, measure, seed, self.progress), level
-        )
+        log = self._given_log(context, habits)
+        measured = replicates.replicates(self.posterior, context, n, measure, seed, self.progress, log)
+        return checks.assemble(measure, measured, level, replicates.given_words(context, log is not None))
 
     def forecast(
         self,
@@ -285,19 +351,23 @@ class Fit:
         history: TemporalNetwork | None = None,
         level: float = 0.9,
         *,
+        by: str = "dyad",
         simulations: int = 1000,
         seed: int = 0,
         max_events: int | None = None,
     ) -> pd.DataFrame:
-        """Each dyad's ``expected`` events, and ``chance`` of any, within `horizon` of the history's end.
+        """The ``expected`` events, and the ``chance`` of any, within `horizon` of the history's end.
 
-        `horizon` is a number in the reporting unit, or for datetimes a Timedelta or text such as ``"7D"``. The
-        intervals are for the expectation and the chance, not for the count, and include the simulations' own error.
+        `horizon` is a number in the reporting unit, or for datetimes a Timedelta or text such as ``"7D"``. There is a
+        row for each ``"dyad"``, each ``"source"`` (if undirected, each node) or the ``"total"``, as `by` says.
+        ``count_low`` and ``count_high`` bound the number of events itself, also in a fit with one draw. The other
+        intervals are for the expectation and the chance, and include the simulations' own error.
         Above 50,000 dyads, those with no past event and none in any simulation are left out.
         """
+        history = self._history(history)
         return forecast.forecast(
-            self.posterior, horizon, self._history(history), level, simulations, seed, max_events, self.progress
-        )
+            self.posterior, horizon, history, level, [by], simulations, seed, max_events, self.progress
+        )[0]
 
     def hazards(self, level: float = 0.9) -> pd.DataFrame:
         """Each clock term's hazard against elapsed time, at average features and calendar, and zero covariates."""
@@ -311,8 +381,35 @@ class Fit:
         """
         return interpretation.hazard_ratios(self.posterior, level)[interpretation.RATIO_COLUMNS]
 
+    def effects(self, level: float = 0.9) -> pd.DataFrame:
+        """One row per term and ``effect``, for a paper: ``mean``, ``sd``, ``low`` and ``high`` on the log scale.
+
+        ``ratio`` is the exponential of the mean. It is per unit, as in `hazard_ratios`, and for a clock the average
+        over its pieces. For a prompt that fades, it multiplies the odds that the prompt is followed.
+        """
+        return interpretation.effects(self.posterior, level)
+
+    def strengths(self, level: float = 0.9) -> pd.DataFrame:
+        """Each dyad with an event, strongest first: its rate of unprompted events over the training window.
+
+        ``base`` is the rate that it would have if its nodes picked their partners by the base rate alone. Strengths
+        are shrunk towards that, as far as the dyads' spread around it warrants.
+        """
+        return habits.strengths(self._observed(None, None, habits.DRAWS), level, self.progress)
+
+    def activities(self, level: float = 0.9) -> pd.DataFrame:
+        """Each node's rate of unprompted acts, in each period of the training window. A broadcast is one act.
+
+        Activities are shrunk towards the node's own mean times the calendar, as far as their spread warrants.
+        """
+        return habits.activities(self._observed(None, None, habits.DRAWS), level, self.progress)
+
+    def calendar(self, level: float = 0.9) -> pd.DataFrame:
+        """Each term's factors by period, weekday and hour, each against its own mean."""
+        return habits.calendar(self.posterior, level)
+
     def shares(self, level: float = 0.9) -> pd.DataFrame:
-        """The share of the training events that each term accounts for."""
+        """The share of the training events that each term accounts for. In `MultiClock`, "base" is unprompted."""
         return interpretation.shares(self._observed(None, None, interpretation.SHARE_DRAWS), level, self.progress)
 
     def explain(self, network: TemporalNetwork | None = None, history: TemporalNetwork | None = None) -> pd.DataFrame:
@@ -335,6 +432,19 @@ class Fit:
     def plot_hazard_ratios(self, level: float = 0.9) -> Figure:
         """Plot `hazard_ratios` in an early, a middle and a late piece."""
         return plots.ratios(interpretation.hazard_ratios(self.posterior, level), level)
+
+    def plot_strengths(self, n: int = 20, level: float = 0.9) -> Figure:
+        """Plot the first `n` of `strengths`."""
+        unit = self.context.timeline.axis.unit_name
+        return habit_plots.strengths(self.strengths(level), n, self.context.risk.directed, unit, level)
+
+    def plot_activities(self, n: int = 20) -> Figure:
+        """Plot `activities` for the `n` most active nodes."""
+        return habit_plots.activities(self.activities(), n, self.context.timeline.axis.unit_name)
+
+    def plot_calendar(self, level: float = 0.9) -> Figure:
+        """Plot the first term's `calendar`."""
+        return habit_plots.calendar(self.calendar(level), level)
 
     def plot_embeddings(self, groups: Mapping[Any, Any] | pd.Series | None = None, labels: int = 10) -> Figure:
         """Map `embeddings`, sized by activity, coloured by `groups` (node to group), with the busiest named."""

@@ -7,6 +7,9 @@ import io
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+import pandas as pd
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -24,6 +27,24 @@ def literal(text: object) -> str:
     escaped = str(text).replace("$", r"\$")
     # A legend leaves out labels that start with an underscore.
     return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def short(label: object) -> str:
+    """A user's label as `literal` text, on one line and of a length that fits beside an axis."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(label))
+    return literal(text if len(text) <= 24 else f"{text[:23]}…")
+
+
+def time_axis(panel: Axes, times: pd.Index) -> np.ndarray:
+    """Give a panel's x axis ticks for these datetimes, in their local time, or numbers. Returns their positions."""
+    from matplotlib import dates
+
+    if not isinstance(times, pd.DatetimeIndex):
+        panel.locator_params(axis="x", nbins=5)
+        return times.to_numpy(float)
+    locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+    panel.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+    return dates.date2num(times.tz_localize(None).to_numpy())
 
 
 def panels(count: int, *, columns: int = 3, size: tuple[float, float] = (3.8, 3.1)) -> tuple[Figure, list[Axes]]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 EPSILON = 1e-9
+NODE_CLOCKS = ("sending", "receiving", "opening", "broadcast", "broadcasting")
 
 
 def dot(a, b):
@@ -44,6 +45,23 @@ class Pieces:
 
     def on_grid(self, tick):
         return replace(self, cuts=tuple(math.floor(cut / tick + EPSILON) * tick for cut in self.cuts))
+
+
+@dataclass
+class Fading(Pieces):
+    """The odds of having fired grow by exp(x · coefficients[j]) per unit of time, over pieces of these `widths`."""
+
+    futility: float = 0.0
+    widths: tuple = ()
+
+    def rates(self, x):
+        steps = (math.exp(dot(x, row)) * width for row, width in zip(self.coefficients, self.widths, strict=True))
+        bounded = [odds / (1 + self.futility * odds) for odds in itertools.accumulate(steps, initial=0.0)]
+        survivals = itertools.pairwise(1 / (1 + odds) for odds in bounded)
+        return [*(math.log(a / b) / width for (a, b), width in zip(survivals, self.widths, strict=True)), 0.0]
+
+    def shifted(self, shift):
+        return replace(self, coefficients=[[row[0] + shift, *row[1:]] for row in self.coefficients])
 
 
 @dataclass
@@ -112,7 +130,7 @@ class Base:
 
 @dataclass
 class Term:
-    """`clock` is dyad, follow-up, reply, sending, receiving or broadcast. With `role`, its node is the target."""
+    """`clock` is dyad, follow-up, reply, or one of `NODE_CLOCKS`. With `role`, its node is the target."""
 
     clock: str
     hazard: Pieces | Smooth
@@ -123,10 +141,23 @@ class Term:
     replaces: bool = False
     sizes: dict = field(default_factory=dict)
     frailty: list | None = None
+    target_frailty: list | None = None
 
     @property
     def on_nodes(self):
-        return self.clock in ("sending", "receiving", "broadcast")
+        return self.clock in NODE_CLOCKS
+
+
+@dataclass
+class Habit:
+    """Takes the base rate's place."""
+
+    pools: dict
+    persistence: dict  # by half-life
+    openness: list
+    broadcasting: list | None
+    role = 0
+    on_nodes = True
 
 
 @dataclass
@@ -149,6 +180,9 @@ class World:
     half_lives: dict = field(default_factory=dict)
     covariates: dict = field(default_factory=dict)  # name: function of source and target
     breaks: tuple = ()  # where a calendar factor may change
+    habit: Habit | None = None
+    pause: float = 1.0
+    lapse: float = 1.0
 
     @property
     def directed(self):
@@ -191,6 +225,37 @@ def neighbours(events):
     return latest
 
 
+def gap(events, u, v, time):
+    """Since the pair's last event before this time."""
+    return time - max((t for a, b, t in events if {a, b} == {u, v} and t < time), default=-math.inf)
+
+
+def message_size(world, events, source, time):
+    return sum(a == source and t == time for a, _, t in events) if world.directed else 1
+
+
+def opening(world, events, u, v, time):
+    """How much of an opening this event is."""
+    return min(gap(events, u, v, time) / world.pause, 1) / message_size(world, events, u, time)
+
+
+def record(world, events, kind, u, v):
+    """In percent of the network's, the odds that u→v came quickly after its prompt. Five events stand for the prior."""
+    both = arrows(world, events)
+
+    def quick(a, b, time):
+        since = gap(events, a, b, time)
+        is_reply = world.directed and a != b and any((c, d) == (b, a) and time - t == since for c, d, t in events)
+        return max(1 - since / world.pause, 0) * (is_reply == (kind == "reply"))
+
+    usual = (sum(quick(*event) for event in both) + 1) / (len(both) + 2)
+    latest = max((t for a, b, t in events if {a, b} == {u, v}), default=None)
+    prompt = (u, v) if kind == "follow_up" else (v, u) if u != v else None
+    chances = sum((a, b) == prompt and t != latest for a, b, t in both)
+    hits = sum(quick(*event) for event in both if event[:2] == (u, v))
+    return 100 * (hits / usual + 5) / (max(chances - hits, 0) / (1 - usual) + 5)
+
+
 def statistic(world, events, kind, half_life, u, v, now):
     """A raw feature of the dyad u→v, or of the node u if v is None, from the events up to and including `now`."""
     events = [event for event in events if event[2] <= now]
@@ -200,8 +265,15 @@ def statistic(world, events, kind, half_life, u, v, now):
         return 0.5 ** ((now - time) / half_life)
 
     def size(source, time):
-        return sum(a == source and t == time for a, _, t in events) if world.directed else 1
+        return message_size(world, events, source, time)
 
+    def rested(time):
+        return min((time - max((t for a, _, t in both if a == u and t < time), default=-math.inf)) / world.pause, 1)
+
+    if kind == "sittings":
+        return sum(opening(world, events, a, b, t) * rested(t) * decay(t) for a, b, t in both if a == u)
+    if kind.endswith("_record"):
+        return record(world, events, kind.removesuffix("_record"), u, v)
     if kind.startswith(("source", "target")):
         end, way = kind.split("_")
         ends = slice(*{"out": (0, 1), "in": (1, 2), "degree": (0, 2)}[way if world.directed else "degree"])
@@ -223,8 +295,8 @@ def statistic(world, events, kind, half_life, u, v, now):
     if kind == "contacts":
         return len(near[u]) if world.directed else max(len(near[u]), len(near[v]))
     if kind == "message_size":
-        opening = [a for a, b, t in events if t == now and (u in (a, b) if v is None else {a, b} == {u, v})]
-        return max((size(source, now) for source in opening), default=0)
+        senders = [a for a, b, t in events if t == now and (u in (a, b) if v is None else {a, b} == {u, v})]
+        return max((size(source, now) for source in senders), default=0)
     if kind == "last_size":
         return next((size(u, t) for t in sorted((t for a, _, t in both if a == u), reverse=True)), 0)
     return {
@@ -245,20 +317,29 @@ class Log:
         self.events += sorted(events, key=lambda event: event[2])
         self.choices = {}
 
-    def spell(self, term, u, v=None):
-        """When the term's spell on the dyad u→v (or the node u) opened, and its features. None if none is open."""
+    def opened(self, clock, u, v):
         world, opened, latest = self.world, -math.inf, []
+        if clock in ("opening", "broadcasting"):
+            own = [(b, t) for a, b, t in arrows(world, self.events) if a == u]
+            if clock == "opening":
+                return max((t for b, t in own if gap(self.events, u, b, t) > world.lapse), default=None)
+            return max((t for _, t in own if message_size(world, self.events, u, t) > 1), default=None)
         for a, b, time in reversed(self.events):
             if time < opened:
                 break
-            if u in (a, b) if v is None else (a, b) == (u, v) or (term.clock != "dyad" and (b, a) == (u, v)):
+            if u in (a, b) if v is None else (a, b) == (u, v) or (clock != "dyad" and (b, a) == (u, v)):
                 opened = time
                 latest.append((a, b))
         if v is None:
             state = "sending" if not world.directed or any(a == u for a, _ in latest) else "receiving"
         else:
             state = "reply" if u != v and (v, u) in latest else "follow-up"
-        if term.clock != "broadcast" and not (latest and term.clock in ("dyad", state)):
+        return opened if clock == "broadcast" or (latest and clock in ("dyad", state)) else None
+
+    def spell(self, term, u, v=None):
+        """When the term's spell on the dyad u→v (or the node u) opened, and its features. None if none is open."""
+        opened = self.opened(term.clock, u, v)
+        if opened is None:
             return None
         key = term.features, u, v, opened
         if key not in self.frozen:
@@ -281,7 +362,15 @@ class Log:
         world, counts = self.world, defaultdict(float)
         if name == "uniform":
             return defaultdict(float, dict.fromkeys(world.side(1 - role), 1 / len(world.side(1 - role))))
-        if name == "friends":
+        if name == "base":
+            rates = {v: world.base_rate(*world.dyad(u, v)) for v in self.candidates(u, role, time)}
+            return defaultdict(float, {v: rate / sum(rates.values()) for v, rate in rates.items()})
+        if name.startswith(("opened", "approached")):
+            for a, b, t in arrows(world, self.events):
+                own, other = (a, b) if name.startswith("opened") else (b, a)
+                decay = 0.5 ** ((time - t) / world.half_lives[name.partition("_")[2]])
+                counts[other] += (own == u) * opening(world, self.events, a, b, t) * decay
+        elif name == "friends":
             near, paths = neighbours(self.events), [[u]]
             for _ in range(3 if world.kind == "bipartite" else 2):
                 paths = [[*path, node] for path in paths for node in near[path[-1]] if node not in path]
@@ -318,21 +407,52 @@ class Log:
         if key not in self.choices:
             pools = [self.pool(name, u, term.role, time) for name in term.pools]
             nodes = self.candidates(u, term.role, time)
-            weights = {v: dot(term.pools.values(), [pool[v] for pool in pools]) for v in nodes}
+            openness = math.exp(self.world.habit.openness[u]) if "base" in term.pools else 1.0
+            strangers = ("active", "popular", "friends", "uniform", "base")
+            mixture = [weight * openness ** name.startswith(strangers) for name, weight in term.pools.items()]
+            weights = {v: dot(mixture, [pool[v] for pool in pools]) for v in nodes}
             self.choices[key] = {v: weight / sum(weights.values()) for v, weight in weights.items()}
         return self.choices[key]
 
+    def activity(self, u, time, over, of_broadcasts):
+        """A node's habitual rate of single events or of broadcasts, as `hazard` gives a spell's."""
+        world, habit, base = self.world, self.world.habit, self.world.base
+        if habit is None:
+            return 0.0
+        own = (name for name in base.effects if name.startswith("sender"))
+        effects = sum(base.effects[name] * world.covariates[name](u, u) / (1 if world.directed else 2) for name in own)
+        total = math.exp(base.offset + base.sociality[u] + effects) * (over[1] - over[0] if over else 1)
+        latest = self.opened("broadcast", u, None)
+        for life, persistence in habit.persistence.items() if latest > -math.inf else ():
+            decay = math.log(2) / life
+            traffic = sum(0.5 ** ((latest - t) / life) for _, _, t in arrows(world, self.events) if t <= latest)
+            damping = math.sqrt(max((1 if world.directed else 2) / decay, 1) / traffic)
+            weight = persistence * damping * statistic(world, self.events, "sittings", life, u, None, latest)
+            left = [math.exp(-decay * (t - latest)) for t in over or [time]]
+            total += weight * (left[0] - left[1] if over else decay * left[0])
+        total *= base.calendar(time) if base.calendar else 1.0
+        chance = 1 / (1 + math.exp(-habit.broadcasting[u])) if habit.broadcasting else 0.0
+        return total * (chance if of_broadcasts else 1 - chance)
+
     def hazard(self, term, key, time, over=None):
         """A spell's hazard at `time`, or its integral `over` an interval on which the calendar is as at `time`."""
+        if term is self.world.habit:
+            return self.activity(*key, time, over, False)
+        return self.prompted(term, key, time, over) + (self.activity(*key, time, over, True) if term.sizes else 0.0)
+
+    def prompted(self, term, key, time, over):
         if (spell := self.spell(term, *key)) is None:
             return 0.0
         (opened, x), hazard, stepwise = spell, term.hazard, isinstance(term.hazard, Pieces)
         if stepwise and self.world.tick:
             hazard = hazard.on_grid(self.world.tick)
         factor = term.calendar(time if stepwise else opened) if term.calendar else 1.0
-        if term.frailty:
-            nodes = key[:1] if self.world.directed else key
-            factor *= math.exp(sum(term.frailty[node] for node in nodes) / len(nodes))
+        nodes = key[:1] if self.world.directed else key
+        shift = sum(term.frailty[node] for node in nodes) / len(nodes) if term.frailty else 0.0
+        shift += term.target_frailty[key[1]] if term.target_frailty else 0.0
+        hazard, factor = (
+            (hazard.shifted(shift), factor) if isinstance(hazard, Fading) else (hazard, factor * math.exp(shift))
+        )
         if over is None:
             return factor * hazard.rate(time - opened, x)
         if opened == -math.inf:
@@ -341,7 +461,7 @@ class Log:
 
     def base(self, u, v, time):
         world = self.world
-        if any(term.replaces and self.spell(term, u, v) for term in world.terms):
+        if world.habit or any(term.replaces and self.spell(term, u, v) for term in world.terms):
             return 0.0
         return world.base_rate(u, v) * (world.base.calendar(time) if world.base.calendar else 1.0)
 
@@ -355,7 +475,9 @@ class Log:
         u, v = self.world.dyad(u, v)
         if not self.world.at_risk(u, v, time):
             return [0.0] * (1 + len(self.world.terms))
-        parts = [self.base(u, v, time)]
+        parts, habit = [self.base(u, v, time)], self.world.habit
+        for node, partner in ({(u, v)} if self.world.directed else {(u, v), (v, u)}) if habit else ():
+            parts[0] += self.rate(habit, (node,), time) * self.partners(habit, node, time)[partner]
         for term in self.world.terms:
             ends = {(v, u) if term.role else (u, v)} if self.world.directed else {(u, v), (v, u)}
             total = 0.0 if term.on_nodes else self.rate(term, (u, v), time)
@@ -398,7 +520,7 @@ class Log:
             time = b if world.tick else (a + b) / 2
             dyads = [dyad for dyad in world.dyads if world.at_risk(*dyad, time)]
             total += sum(self.base(*dyad, time) for dyad in dyads) * (b - a)
-            for term in world.terms:
+            for term in [*world.terms, *filter(None, [world.habit])]:
                 nodes = {(u,) for dyad in dyads for u in ([dyad[term.role]] if world.directed else dyad)}
                 total += sum(self.hazard(term, key, time, (a, b)) for key in (nodes if term.on_nodes else dyads))
         return total

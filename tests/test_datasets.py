@@ -17,7 +17,7 @@ EVENTS = [(1, 2, 10), (2, 3, 20), (3, 1, 40)]
 
 
 def packed(events):
-    return gzip.compress("".join(f"{u} {v} {t}\n" for u, v, t in events).encode())
+    return gzip.compress("".join(f"{u} {v} {t}\n" for u, v, t in events).encode(), mtime=0)
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ LAYERS = [  # as in docs/architecture.md, from the bottom
     {"storage", "conforming"},
     {"result"},
     {"fitting"},
-    {"report"},
+    {"report", "backtesting"},
     {""},  # the package's own names
     {"cli"},
 ]

@@ -31,6 +31,9 @@ CASES = [
     "directed broadcast",
     "directed broadcast loops presence pairs calendar covariates",
     "bipartite broadcast presence",
+    *(f"{kind} habit {options}" for kind in worlds.KINDS for options in ("calendar", "presence covariates")),
+    "directed habit broadcast loops calendar presence",
+    "undirected habit loops custom pairs",
 ]
 
 
@@ -74,8 +77,8 @@ def test_a_piece_is_closed_on_the_right():
 def test_log_prob_is_the_direct_sum(case, grid):
     seed = CASES.index(case)
     world, rng = worlds.random_world(*worlds.case(case, grid), seed=seed), np.random.default_rng(seed)
-    events = worlds.random_events(world, rng, world.start, world.end, 12)
-    assert len(ref.by_time(events)) < len(events), "the case should have ties"
+    logs = (worlds.random_events(world, rng, world.start, world.end, 12) for _ in range(10))
+    events = next(events for events in logs if len(ref.by_time(events)) < len(events))  # the first with ties
     shuffled = worlds.value(events)[rng.permutation(len(events))]
     assert worlds.process(world).log_prob(shuffled).item() == pytest.approx(ref.log_likelihood(world, events), rel=1e-8)
 
@@ -123,7 +126,7 @@ def test_cycles_follow_local_time_through_daylight_saving(zone, first, tick):
     assert fit.log_likelihood(network) == pytest.approx([expected], rel=1e-8)
 
 
-@pytest.mark.parametrize("case", ["directed broadcast", "undirected loops smooth"])
+@pytest.mark.parametrize("case", ["directed broadcast", "undirected loops smooth", "directed habit broadcast"])
 def test_the_outcomes_of_a_tick_have_probabilities_that_sum_to_one(case):
     world = worlds.random_world(*worlds.case(case, "grid"), n=3, level=0.0)
     world = replace(world, end=7 * worlds.TICK)
@@ -182,7 +185,13 @@ def test_impossible_values_are_refused(row, message):
 
 @pytest.mark.parametrize(
     "case",
-    ["directed loops calendar broadcast", "undirected calendar replace grid", "bipartite grid broadcast smooth"],
+    [
+        "directed loops calendar broadcast",
+        "undirected calendar replace grid",
+        "bipartite grid broadcast smooth",
+        "directed habit broadcast calendar loops",
+        "undirected habit grid presence",
+    ],
 )
 def test_gradients_agree_with_finite_differences(case):
     world, rng = worlds.random_world(*worlds.case(case)), np.random.default_rng(0)

@@ -32,8 +32,11 @@ OWN = {
 STEPS = gs.PiecewiseConstant([1.0], [[-0.5], [-4.0]])
 DIRECTED = [gs.Context(gs.RiskSet.of(4), 1000.0, timeline=gs.Timeline(tick=tick)) for tick in (0.0, 0.25)]
 TRENDING = gs.Context(gs.RiskSet.of(4), 1000.0, timeline=gs.Timeline(trend_cuts=(10.0, 40.0)))
+HABITUAL = gs.PartnerRule(["opened_long", "approached_short", "base"], [3.0, 1.0, 1.0])
 BUILT_IN = {  # by the name that each has in saved fits: the arguments of `gs.conformance`
     "piecewise constant": (gs.PiecewiseConstant([1.0], [[-1.0, 0.2], [-4.0, 0.1]]), {"features": ["source_out_short"]}),
+    "fading": (gs.Fading([1.0, 4.0], [[-1.0, 0.2], [-2.0, 0.1]], 0.3), {"features": ["source_out_short"]}),
+    "habit": (gs.Habit(-1.5, partners=HABITUAL, half_lives=[2.0], persistence=[0.5], openness=[0.0, 1, -1, 0.5]), {}),
     "exponential": (gs.Exponential([-2.0]), {}),
     "neural": (gs.NeuralHazard([1.0], [[0.3]], [[-1.0, -4.0], [0.5, 0.5]]), {"contexts": DIRECTED}),
     "weibull": (gs.Weibull([-2.0], 0.6), {"contexts": DIRECTED}),
@@ -318,7 +321,10 @@ def test_the_papers_model_takes_a_statistic_and_shows_its_label():
     assert fit.summary().index.str.contains("unanswered").sum() == len(fit.context.cuts) + 1
 
 
-@pytest.mark.parametrize("case", ["directed loops calendar broadcast", "undirected replace grid", "bipartite presence"])
+@pytest.mark.parametrize(
+    "case",
+    ["directed loops calendar broadcast", "undirected replace grid", "bipartite presence", "directed habit calendar"],
+)
 def test_second_derivatives_agree_with_finite_differences(case):
     world, rng = worlds.random_world(*worlds.case(case)), np.random.default_rng(0)
     value = worlds.value(worlds.random_events(world, rng, world.start, world.end, 15))

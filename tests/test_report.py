@@ -13,6 +13,7 @@ from openpyxl.utils.escape import unescape
 import pyro_gsurv as gs
 from pyro_gsurv.cli import flags
 from pyro_gsurv.cli.staging import staged
+from pyro_gsurv.models.multiclock_labels import prompt_cuts
 from pyro_gsurv.report import page, study, tables, words
 from pyro_gsurv.results import plots
 
@@ -84,9 +85,9 @@ def test_the_model_is_set_against_the_best_baseline(small, auc, said):
 def test_rough_intervals_are_owned_up_to(small):
     fit = gs.fit(gs.EdgePoisson(dimensions=0), small.fit.network, refine=False, draws=4, progress=False)
     assert "80% credible" in (text := words.intervals(replace(small, fit=fit, level=0.8))) and "too narrow" in text
-    fit = replace(fit, diagnostics=replace(fit.diagnostics, refined=True, min_ess=3, diverged=(True, False)))
+    fit = replace(fit, diagnostics=replace(fit.diagnostics, refined=True, diverged=(True, False)))
     text = words.intervals(replace(small, fit=fit))
-    assert "about 3 independent" in text and "diverged on 1 of 2" in text and "too narrow" not in text
+    assert "diverged on 1 of 2" in text and "too narrow" not in text
 
 
 @pytest.mark.parametrize(("sd", "noisy"), [(1.1, True), (0.9, False), (np.nan, False)])
@@ -119,9 +120,10 @@ def test_effects_are_the_largest_whose_intervals_exclude_one(small):
 
 def test_pieces_and_features_are_put_into_words(small):
     spans = small.ratios["wait"].unique()
-    cuts = [small.fit.context.timeline.describe(cut) for cut in small.fit.context.cuts]
-    assert (spans[0], spans[-1], len(spans)) == (f"up to {cuts[0]}", f"over {cuts[-1]}", len(cuts) + 1)
-    assert small.ratios.set_index("feature")["label"]["volume_medium"].iloc[0] == "pair's events (medium)"
+    cuts = [small.fit.context.timeline.describe(cut) for cut in prompt_cuts(small.fit.context)]
+    assert (spans[0], len(spans)) == (f"up to {cuts[0]}", len(cuts)) and spans[-1].endswith(f"to {cuts[-1]}")
+    assert gs.Timeline().piece_spans([1, 2]) == ["up to 1", "1 to 2", "over 2"]
+    assert small.ratios.query("feature == 'volume_medium'")["label"].iloc[0] == "pair's events (medium)"
 
 
 def test_shares_are_not_rounded_to_certainty():

@@ -50,7 +50,7 @@ def test_every_format_version_has_its_fits():
     }
 
 
-@pytest.mark.parametrize("name", ["multiclock-directed", "own-priors"])
+@pytest.mark.parametrize("name", ["markov-directed", "own-priors"])
 def test_a_migrated_population_is_the_one_that_the_program_has(name):
     """Its draws for an unseen node are compared with those of the model, while the model is as it was in format 1."""
     path = saved_fits.FOLDER / "format-1" / f"{name}.gsurv"

@@ -25,6 +25,10 @@ CASES = [
     "bipartite senders broadcast calendar",
     "bipartite senders custom",
     "bipartite pairs presence smooth",
+    "directed habit loops calendar",
+    "directed habit broadcast grid covariates",
+    "undirected habit grid presence calendar",
+    "bipartite habit broadcast pairs",
 ]
 
 

@@ -38,7 +38,9 @@ def test_thinning_agrees_with_algorithm_1(case):
     np.testing.assert_array_less(np.abs(ours.mean(0) - literal.mean(0)), 4 * error + 1e-12)
 
 
-@pytest.mark.parametrize("case", ["directed broadcast", "undirected loops", "bipartite broadcast pairs"])
+@pytest.mark.parametrize(
+    "case", ["directed broadcast", "undirected loops", "bipartite broadcast pairs", "directed habit broadcast"]
+)
 def test_the_outcomes_of_a_tick_have_their_exact_probabilities(case):
     world = worlds.random_world(*worlds.case(case, "grid"), n=6 if "bipartite" in case else 3, level=-0.2)
     world, n = replace(world, end=7 * worlds.TICK), 1000
@@ -64,6 +66,9 @@ def test_the_outcomes_of_a_tick_have_their_exact_probabilities(case):
         "undirected grid smooth calendar presence",
         "bipartite broadcast presence pairs",
         "bipartite grid calendar",
+        "directed habit loops broadcast calendar covariates",
+        "undirected habit grid presence loops",
+        "bipartite habit pairs custom",
     ],
 )
 def test_the_score_of_simulated_networks_has_mean_zero(case):

@@ -135,12 +135,11 @@ def test_a_function_of_ones_own_must_be_given_again_and_be_the_same(tmp_path):
             gs.load(tmp_path / "fit", model)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_changed_built_in_model_leaves_a_saved_fit_as_it_was(version, monkeypatch):
-    path = saved_fits.FOLDER / f"format-{version}" / "all-clocks-directed.gsurv"
+def test_a_changed_built_in_model_leaves_a_saved_fit_as_it_was(monkeypatch):
+    path = saved_fits.FOLDER / "format-3" / "all-clocks-directed.gsurv"
     before = gs.load(path)
     assert "pair_effects" in before.to_arviz(["prior"]).prior
-    for dimension in ("pair_feature", "sender_feature"):
+    for dimension in ("pair_statistic", "sender_statistic"):
         monkeypatch.setitem(BY_KIND["directed"], dimension, BY_KIND["directed"][dimension][::-1])
     after = gs.load(path)
     assert_same(outputs(after), outputs(before))

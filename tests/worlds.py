@@ -30,6 +30,8 @@ POOLS = (
     "friends",
     "uniform",
 )
+HABIT_POOLS = ("opened_long", "approached_short", "sent_short", "recent_long", "popular_long", "friends", "base")
+RECORDS = ("follow_up_record", "reply_record")
 NODE_FEATURES = ("source_out", "source_in", "source_degree", "contacts", "message_size", "sent", "silent", "last_size")
 DYAD_FEATURES = (
     *NODE_FEATURES[:5],
@@ -122,7 +124,7 @@ def random_world(kind, tick=0.0, *options, seed=0, n=None, level=-1.5):
     """A process with every clock, feature and pool that its kind allows, whose window starts mid-history.
 
     The options are loops, presence, pairs, covariates, calendar, replace, broadcast, custom (distance and activation),
-    smooth (hazards) and senders (no receiver clock).
+    smooth (hazards), senders (no receiver clock) and habit (with prompts that fade, in place of the rest).
     """
     rng, n = np.random.default_rng(seed), n or (6 if kind == "bipartite" or "covariates" in options else 5)
     values = covariate_values(kind) if "covariates" in options else {}
@@ -139,7 +141,7 @@ def random_world(kind, tick=0.0, *options, seed=0, n=None, level=-1.5):
 
     def term(clock, role=0, **more):
         names = (*DYAD_FEATURES, *values)
-        if clock in ("sending", "receiving", "broadcast"):
+        if clock in ref.NODE_CLOCKS:
             own = ("receiver(team): b vs a",) if role else ("sender(age)",)
             names = (*NODE_FEATURES, *(own if values and kind != "undirected" else ()))
             more["pools"] = dict(zip(POOLS, rng.lognormal(0.5, 0.7, len(POOLS)).tolist(), strict=True))
@@ -160,10 +162,31 @@ def random_world(kind, tick=0.0, *options, seed=0, n=None, level=-1.5):
         terms += [term("receiving", 1), term("sending", 1)]
     if "broadcast" in options:
         terms.append(term("broadcast", sizes={1.0: 2.0, 3.0: 1.0}))
+    habit = None
+    if "habit" in options:
+
+        def pools():
+            return dict(zip(HABIT_POOLS, rng.lognormal(0, 0.7, len(HABIT_POOLS)).tolist(), strict=True))
+
+        def prompt(clock, **more):
+            one = term(clock, **more)
+            names = one.features if one.on_nodes else (*RECORDS[: 1 + (kind == "directed")], "volume", *values)
+            rows = [[level + 0.7 - piece, *normal(0.12, len(names))] for piece in range(2)]
+            hazard = ref.Fading((0.7, 2.0), rows, None, rng.uniform(0.1, 0.6), (0.7, 1.3))
+            targets = frailty() if kind != "undirected" and not one.on_nodes else None
+            return replace(one, hazard=hazard, features=names, target_frailty=targets)
+
+        terms = [prompt("follow-up"), replace(prompt("opening"), pools=pools())]
+        terms += [prompt("reply")] * (kind == "directed")
+        if "broadcast" in options:
+            terms.append(prompt("broadcasting", sizes={1.0: 2.0, 3.0: 1.0}))
+        broadcasting = normal(1.0, n) if "broadcast" in options else None
+        habit = ref.Habit(pools(), {0.9: 0.2, 5.0: 0.3}, normal(0.5, n), broadcasting)
     features = {
         name: (name, 1.0 + 0.3 * i, 2.5 + i % 3, 0.5, 0.8)
         for i, name in enumerate(sorted({*NODE_FEATURES, *DYAD_FEATURES}))
     }
+    features |= {name: (name, math.inf, 400.0, 4.6, 0.5) for name in RECORDS}
     world = ref.World(
         *(n, kind, 6 * TICK, 28 * TICK, base, terms, tick, "loops" in options),
         presence={1: (11 * TICK, math.inf), n - 2: (2 * TICK, 20 * TICK)} if "presence" in options else {},
@@ -173,6 +196,9 @@ def random_world(kind, tick=0.0, *options, seed=0, n=None, level=-1.5):
         half_lives=HALF_LIVES,
         covariates=values,
         breaks=TREND_CUTS,
+        habit=habit,
+        pause=0.8,
+        lapse=2.05,
     )
     return replace(world, past=random_events(world, rng, 0.0, world.start, 5))
 
@@ -203,12 +229,16 @@ def context(world, **changes):
         world.half_lives,
         tuple(columns),
         max_events=2000,
+        pause=world.pause,
+        lapse=world.lapse,
     ).replace(**changes)
 
 
 def hazard(spec):
     if isinstance(spec, ref.Smooth):
         return FAMILIES[spec.family](spec.coefficients, spec.shape)
+    if isinstance(spec, ref.Fading):
+        return gs.Fading(spec.cuts, spec.coefficients, spec.futility)
     if spec.hidden is not None:
         return gs.NeuralHazard(spec.cuts, spec.hidden, spec.coefficients)
     return gs.PiecewiseConstant(spec.cuts, spec.coefficients) if spec.cuts else gs.Exponential(spec.coefficients[0])
@@ -222,8 +252,16 @@ def terms(world):
 
     base = world.base
     custom = {name: IN_TORCH[f] for name in ("distance", "activation") if (f := getattr(base, name)) in IN_TORCH}
+    if habit := world.habit:
+        custom |= {
+            "partners": gs.PartnerRule(list(habit.pools), list(habit.pools.values())),
+            "half_lives": list(habit.persistence),
+            "persistence": list(habit.persistence.values()),
+            "openness": habit.openness,
+            "broadcasting": habit.broadcasting,
+        }
     built = [
-        gs.LatentRate(
+        (gs.Habit if habit else gs.LatentRate)(
             *(base.offset, base.sociality, base.position),
             receptivity=base.receptivity,
             loop=base.loop,
@@ -238,14 +276,15 @@ def terms(world):
         options = {"features": term.features, "calendar": calendar(term.calendar), "frailty": term.frailty}
         if term.on_nodes:
             options["partners"] = gs.PartnerRule(list(term.pools), list(term.pools.values()))
-        if term.clock == "broadcast":
+        if term.sizes:
+            options["trigger"] = "activity" if term.clock == "broadcast" else term.clock
             built.append(gs.Broadcast(own, list(term.sizes), list(term.sizes.values()), **options))
         elif term.on_nodes:
             built += (gs.ReceiverClock if term.role else gs.SenderClock)(**{f"after_{term.clock}": own}, **options)
         elif term.clock == "dyad":
             built += gs.DyadClock(own, replace=term.replaces, **options)
         else:
-            built += gs.PairClock(**{term.clock.replace("-", "_"): own}, **options)
+            built += gs.PairClock(**{term.clock.replace("-", "_"): own}, target_frailty=term.target_frailty, **options)
     return built
 
 

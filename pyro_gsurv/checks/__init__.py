@@ -1,6 +1,7 @@
 """Predictive checks: statistics of the observed network against those of simulated replicates."""
 
 from pyro_gsurv.checks.bursts import burstiness
+from pyro_gsurv.checks.groups import mixing
 from pyro_gsurv.checks.measuring import Measurement, Measurer, measurer
 from pyro_gsurv.checks.result import Check
 from pyro_gsurv.checks.running import assemble, check, require_level
@@ -15,5 +16,6 @@ __all__ = [
     "burstiness",
     "check",
     "measurer",
+    "mixing",
     "require_level",
 ]

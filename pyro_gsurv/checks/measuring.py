@@ -14,7 +14,7 @@ from pyro_gsurv.checks.events import Events, TimeScale
 from pyro_gsurv.checks.statistics import STATISTICS, CheckStatistic
 from pyro_gsurv.data import TemporalNetwork
 
-Choice = str | Callable[[TemporalNetwork], Any]
+Choice = str | CheckStatistic | Callable[[TemporalNetwork], Any]
 Choices = Choice | Sequence[Choice] | Mapping[str, Choice]
 
 
@@ -24,7 +24,7 @@ class Measurement:
 
     Attributes
     ----------
-    values : a number as an array of one, a sorted sample of at most 2,047 values or quantiles, or a curve.
+    values : a number as an array of one, a sorted sample of at most 2,047 values or quantiles, or else as it is.
     summaries : one number for each value, computed before any thinning.
         A statistic that is undefined is in neither, and a capped network has no statistics.
     capped : whether the network is a simulation that stopped at its event cap.
@@ -47,6 +47,7 @@ class Measurer:
     clock: TimeScale
     kind: str
     observed: Measurement
+    categories: dict[str, list[str]]  # of the statistics that are counts
 
     def __call__(self, network: TemporalNetwork) -> Measurement:
         if network.risk.kind != self.kind:
@@ -83,11 +84,13 @@ def measurer(statistics: Choices, observed: TemporalNetwork) -> Measurer:
         raise ValueError("The observed network is a simulation that hit its event cap. Simulate it with a higher cap.")
     chosen, clock = _choose(statistics, observed), TimeScale.of(observed)
     events = Events(observed, clock)
+    chosen |= {name: replace(one, compute=one.compute(events)) for name, one in chosen.items() if one.is_tailored}
+    categories = {name: one.categories(events) for name, one in chosen.items() if one.categories}
     results = {name: _compute(name, statistic, events) for name, statistic in chosen.items()}
     for name, result in results.items():
         if chosen[name].shape is None and result is not None:
             chosen[name] = replace(chosen[name], shape="sample" if result.ndim else "number")
-    return Measurer(chosen, clock, observed.risk.kind, _keep(results, chosen, len(observed)))
+    return Measurer(chosen, clock, observed.risk.kind, _keep(results, chosen, len(observed)), categories)
 
 
 def _choose(choices: Choices, observed: TemporalNetwork) -> dict[str, CheckStatistic]:
@@ -103,17 +106,18 @@ def _choose(choices: Choices, observed: TemporalNetwork) -> dict[str, CheckStati
 
     chosen: dict[str, CheckStatistic] = {}
     for given, choice in named:
-        if callable(choice):
-            stem = name = given or getattr(choice, "__name__", "statistic").replace("<lambda>", "statistic")
+        if callable(choice) or isinstance(choice, CheckStatistic):
+            own = getattr(choice, "__name__", getattr(choice, "name", "statistic"))
+            stem = name = given or own.replace("<lambda>", "statistic")
             number = 1
             while name in chosen or (given is None and (None, name) in named):
                 number += 1
                 name = f"{stem} ({number})"
-            chosen[name] = CheckStatistic(partial(_of_network, choice), name)
+            chosen[name] = CheckStatistic(partial(_of_network, choice), name) if callable(choice) else choice
         elif not isinstance(choice, str) or choice not in STATISTICS:
             raise ValueError(
                 f"Unknown statistic {choice!r}. Choose from {', '.join(STATISTICS)}, "
-                'or pass "all", a function of a network, or a list or dict of these.'
+                'or pass "all", gs.mixing(groups), a function of a network, or a list or dict of these.'
             )
         elif not STATISTICS[choice].applies(observed):
             raise ValueError(f"The statistic {choice!r} needs {STATISTICS[choice].needs}.")
@@ -151,6 +155,9 @@ def _compute(name: str, statistic: CheckStatistic, events: Events) -> np.ndarray
 
 def _keep(results: dict[str, np.ndarray | None], statistics: dict[str, CheckStatistic], events: int) -> Measurement:
     defined = {name: np.atleast_1d(result) for name, result in results.items() if result is not None}
-    values = {name: value if statistics[name].shape == "curve" else sketch(value) for name, value in defined.items()}
-    summaries = {name: float(getattr(np, statistics[name].summary)(value)) for name, value in defined.items()}
+    values = {
+        name: sketch(value) if statistics[name].shape in ("sample", None) else value for name, value in defined.items()
+    }
+    summarise = {name: one.summarise or getattr(np, one.summary) for name, one in statistics.items()}
+    summaries = {name: float(summarise[name](value)) for name, value in defined.items()}
     return Measurement(values, summaries, False, events)

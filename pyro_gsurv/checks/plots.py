@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _BINS = 30
+_CATEGORIES = 12  # as many as a panel has room for
 _BAND_ALPHA = 0.25
 
 
@@ -42,8 +43,10 @@ def plot_check(
         if observed is None:
             panel.text(0.5, 0.5, "Undefined in the observed network", ha="center", color=style.MUTED)
             panel.set_axis_off()
-        elif statistic.shape == "number":
-            _number(panel, observed, replicates, level)
+        elif statistic.shape in ("number", "dyads"):
+            _number(panel, observed[:1], [replicate[:1] for replicate in replicates], level)
+        elif statistic.shape == "counts":
+            _counts(panel, observed, replicates, level, measure.categories[name])
         elif statistic.shape == "sample":
             _sample(panel, observed, replicates, level, statistic)
         else:
@@ -102,6 +105,20 @@ def _sample(
     panel.xaxis.set_minor_formatter("")
 
 
+def _counts(panel: Axes, observed: np.ndarray, replicates: list[np.ndarray], level: float, names: list[str]) -> None:
+    """The categories that the log or its replicates have most of."""
+    low, median, high = band(replicates or [observed * np.nan], level)
+    sizes = np.fmax(observed, median)
+    shown = np.argsort(-sizes, kind="stable")[: min(_CATEGORIES, max(np.count_nonzero(sizes), 1))]
+    rows = np.arange(len(shown))
+    panel.barh(rows, (high - low)[shown], 0.7, low[shown], color=style.MODEL, alpha=_BAND_ALPHA, linewidth=0)
+    panel.vlines(median[shown], rows - 0.35, rows + 0.35, color=style.MODEL, linewidth=1.3)
+    panel.vlines(observed[shown], rows - 0.35, rows + 0.35, color=style.OBSERVED, linewidth=1.6)
+    panel.set_yticks(rows, [style.short(names[category]) for category in shown], fontsize="x-small")
+    panel.set(xlim=(0, None), ylim=(len(rows) - 0.5, -0.5))
+    panel.locator_params(axis="x", nbins=5)
+
+
 def _curve(
     panel: Axes,
     observed: np.ndarray,
@@ -111,15 +128,7 @@ def _curve(
     clock: TimeScale,
 ) -> None:
     """Counts in the periods of the window."""
-    edges = np.linspace(clock.start, clock.end, len(observed) + 1)
-    if clock.axis.is_datetime:
-        from matplotlib import dates
-
-        edges = dates.date2num(clock.axis.decode(edges).tz_localize(None).to_numpy())
-        locator = dates.AutoDateLocator(minticks=3, maxticks=7)
-        panel.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
-    else:
-        panel.locator_params(axis="x", nbins=5)
+    edges = style.time_axis(panel, clock.axis.decode(np.linspace(clock.start, clock.end, len(observed) + 1)))
     _steps(panel, edges, observed, replicates, level)
     panel.set(xlabel="Time", ylabel=style.literal(statistic.label))
 

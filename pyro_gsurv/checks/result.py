@@ -40,13 +40,15 @@ class Check:
         "inconclusive" if the replicates are too few to reject anything, or more than 1 − `level` of them are capped,
         or p is NaN; and else "not rejected".
 
-    `measure.observed` and `replicates` hold the measurements behind the table.
+    `measure.observed` and `replicates` hold the measurements behind the table. `given` says what a fit's replicates
+    knew of the log.
     """
 
     table: pd.DataFrame
     level: float
     measure: Measurer
     replicates: tuple[Measurement, ...]
+    given: str = ""
 
     @property
     def n_capped(self) -> int:
@@ -99,9 +101,14 @@ class Check:
         enough = int(np.ceil(2 / (1 - self.level) - 1 - 1e-9))
         if total < enough:
             notes.append(f"There are too few replicates for a {self._percent} band. Use at least {enough:,}.")
-        if any(statistic.shape in ("sample", "curve") for statistic in self.measure.statistics.values()):
+        shapes = {statistic.shape for statistic in self.measure.statistics.values()}
+        if "dyads" in shapes:
+            notes.append(
+                "Any log's busiest dyads were partly lucky, so replicates have fewer events there. p allows for that."
+            )
+        if shapes & {"sample", "curve", "counts"}:
             notes.append("For a distribution or a curve, p tests the whole shape and not just the summary shown.")
-        return tuple(notes)
+        return (*notes, self.given) if self.given else tuple(notes)
 
     def plot(self) -> Figure:
         """Draw one panel per statistic: the observed network against the replicates' band."""

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.checks import comparison
+from pyro_gsurv.checks.busy import busy_extremeness
 from pyro_gsurv.checks.measuring import Choices, Measurement, Measurer, measurer
 from pyro_gsurv.checks.result import Check
 from pyro_gsurv.data import TemporalNetwork
@@ -19,6 +20,8 @@ _EXTREMENESS = {
     "number": comparison.number_extremeness,
     "sample": comparison.sample_extremeness,
     "curve": comparison.curve_extremeness,
+    "counts": comparison.curve_extremeness,
+    "dyads": busy_extremeness,
 }
 
 
@@ -37,7 +40,8 @@ def check(
         lie on a grid, round the replicates' to it: a check cannot tell a finer clock from a worse model.
     statistics : a name, a function, a list of them, a dict of labels to them, or "all" for every name that applies.
         The names are burstiness, node_burstiness, corrected_burstiness, memory, gaps, events_over_time, events,
-        dyads, degrees, reciprocity, triangles and runs. They count distinct events in the window.
+        dyads, degrees, reciprocity, busy_dyads, motifs, triangles and runs. They count distinct events in the window.
+        `gs.mixing(groups)` is one more.
         A function takes a network, and returns a number or a one-dimensional sample. NaN, None or an empty sample
         means undefined, and NaN within a sample is skipped.
     level : the share of replicates that the band holds. A statistic is rejected if p is at most 1 − `level`.
@@ -49,14 +53,15 @@ def check(
     return assemble(measure, (measure(_as_network(replicate, observed)) for replicate in replicates), level)
 
 
-def assemble(measure: Measurer, measurements: Iterable[Measurement], level: float = 0.95) -> Check:
+def assemble(measure: Measurer, measurements: Iterable[Measurement], level: float = 0.95, given: str = "") -> Check:
     """Make a `Check` of the replicates that `measure` has measured. Warns if any of them is capped."""
     require_level(level)
     replicates = tuple(measurements)
     if not replicates:
         raise ValueError("A check needs replicates. Simulate 100 or so.")
     rows = {name: _row(name, measure, replicates, level) for name in measure.statistics}
-    result = Check(pd.DataFrame.from_dict(rows, orient="index").rename_axis("statistic"), level, measure, replicates)
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("statistic")
+    result = Check(table, level, measure, replicates, given)
     if result.n_capped:
         warnings.warn(result.cap_note, UserWarning, stacklevel=3)
     return result

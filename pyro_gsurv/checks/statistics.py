@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
 from pyro_gsurv.checks.bursts import burstiness_of, memory_of
+from pyro_gsurv.checks.busy import BUSIEST, busy_dyads
 from pyro_gsurv.checks.events import Events, Sequences
+from pyro_gsurv.checks.motifs import motif_names, motifs
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.data.grid import TOLERANCE
 
 PERIODS = 40
 _PATHS_PER_BLOCK = 2**24
 
-Shape = Literal["number", "sample", "curve"]
+Shape = Literal["number", "sample", "curve", "counts", "dyads"]
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,14 @@ class CheckStatistic:
 
     Attributes
     ----------
-    compute : returns a number, a sample of any length, or a curve of counts in equal periods of the window.
-        NaN, None or an empty sample means that the statistic is undefined.
+    compute : returns a number, a sample of any length, a curve of counts in equal periods of the window, counts by
+        category, or what `busy_dyads` says of dyads. NaN, None or an empty sample means undefined.
     label : what an axis that shows it is called. "{unit}" stands for the unit of time.
-    shape : which of the three `compute` returns, or None to tell a number from a sample by looking.
-    summary : the NumPy function that makes one number of a sample or a curve, for the table.
+    shape : which of these `compute` returns, or None to tell a number from a sample by looking.
+    summary, summarise : how the table makes one number of the rest: in words, and unless that names a NumPy function,
+        as a function.
+    is_tailored : whether `compute` takes the observed network, and returns the function that measures any.
+    categories : names the counts, given the observed network.
     log : whether the values span orders of magnitude.
     needs, applies : the kind of observed network that it makes sense for, in words and as a test.
     """
@@ -38,10 +44,14 @@ class CheckStatistic:
     compute: Callable[[Events], Any]
     label: str
     shape: Shape | None = None
-    summary: Literal["median", "mean", "max"] = "median"
+    summary: str = "median"
     log: bool = False
     needs: str = ""
     applies: Callable[[TemporalNetwork], bool] = lambda network: True
+    summarise: Callable[[np.ndarray], float] | None = None
+    is_tailored: bool = False
+    categories: Callable[[Events], list[str]] | None = None
+    name: str = ""  # of one that is not in `STATISTICS`
 
 
 STATISTICS: dict[str, CheckStatistic] = {}
@@ -125,6 +135,12 @@ def reciprocity(events: Events) -> float:
     source, target = np.divmod(events.by_dyad.keys, events.nodes)
     directed = np.count_nonzero(source != target)
     return 2 * (directed - len(events.edges[0])) / directed if directed else np.nan
+
+
+_named(
+    f"Events on the log's {BUSIEST} busiest dyads", "dyads", summary="value", summarise=itemgetter(0), is_tailored=True
+)(busy_dyads)
+_named("Motifs of three events", "counts", summary="sum", is_tailored=True, categories=motif_names)(motifs)
 
 
 @_named("Triangles", "number", needs="a network that is not bipartite", applies=lambda network: not network.bipartite)

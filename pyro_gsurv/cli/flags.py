@@ -15,7 +15,7 @@ _SWITCHES = {
 }
 _PHRASES = {
     "use check(), which": "use gsurv check, which",
-    ' or pass "all", a function of a network, or a list or dict of these': ' or "all"',
+    ' or pass "all", gs.mixing(groups), a function of a network, or a list or dict of these': ' or "all"',
     "Pass the same model as model=.": "Open it in Python, with gs.load(path, model).",
     "; .dt.total_seconds() makes numbers": "",
     "with a larger max_events.": "with a larger max_events=.",

@@ -109,6 +109,8 @@ class Context:
         largest_message: int = 1,
         broadcast_share: float = 0.0,
         groups: Sequence[Grouping] = (),
+        pause: float = 1.0,
+        lapse: float = 1.0,
     ) -> None:
         design = Design(
             training=(start, end),
@@ -122,6 +124,8 @@ class Context:
             new_dyad_rate=new_dyad_rate,
             largest_message=largest_message,
             broadcast_share=broadcast_share,
+            pause=pause,
+            lapse=lapse,
         )
         vars(self).update(vars(Context.of(design, Window(risk, start, end, past, max_events))))
 
@@ -293,6 +297,11 @@ class Context:
         return line.bin_start + first * line.bin_width, line.cells(np.arange(first, last + 1))
 
     @cached_property
+    def periods(self) -> np.ndarray:
+        """The `Design.periods` of the window's bins."""
+        return self.design.periods(self.timeline.bins(np.array(self.start)) + np.arange(len(self.bins[1])))
+
+    @cached_property
     def schema(self) -> Schema:
         """This context as kernels read it, with no clock yet."""
         risk, links = self.risk, [column.links(self.risk) for column in self.covariates]
@@ -305,6 +314,8 @@ class Context:
             restricted=self.restricted,
             has_pairs=risk.pairs is not None,
             slack=float(self.timeline.slack),
+            pause=float(self.design.pause),
+            lapse=float(self.design.lapse),
             side=risk.side.astype(np.int8),
             candidates=self.candidates,
             joined=times if np.isfinite(self.joined).any() else (np.empty(0), np.empty(0)),
@@ -320,4 +331,6 @@ class Context:
                 [np.empty(0, np.int64), *(keys + i * len(risk) ** 2 for i, (keys, _) in enumerate(links))]
             ),
             relation_values=np.concatenate([np.empty(0), *(values for _, values in links)]),
+            given_keys=np.zeros(0, np.int64),
+            given_records=np.zeros((1, 3)),
         )

@@ -10,6 +10,8 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.kernels.codes import Pool
 from pyro_gsurv.statistics.covariates import Column, Grouping
@@ -19,12 +21,14 @@ from pyro_gsurv.statistics.statistic import Statistic, as_statistic
 DECAYED_POOLS = {
     "sent": Pool.SENT,
     "received": Pool.RECEIVED,
+    "opened": Pool.OPENED,
+    "approached": Pool.APPROACHED,
     "recent": Pool.RECENT,
     "present": Pool.PRESENT,
     "active": Pool.ACTIVE,
     "popular": Pool.POPULAR,
 }
-LASTING_POOLS = {"known": Pool.RECENT, "friends": Pool.FRIENDS, "uniform": Pool.UNIFORM}
+LASTING_POOLS = {"known": Pool.RECENT, "friends": Pool.FRIENDS, "uniform": Pool.UNIFORM, "base": Pool.BASE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,15 @@ class Design:
         The most recipients that one source had at one timestamp, and the share of events in messages with several.
     ties_by_chance
         Whether the grid is too coarse to tell such a message from several that were sent one after another.
+    pause
+        A pair's event after such a gap is an *opening*, and a *sitting* if its source has paused too. After half the
+        gap it is half of one.
+    lapse
+        Prompts have faded by then, so a pair's next event is as if between strangers.
+    traffic
+        Events per unit of model time, in the whole network.
+    learned_from
+        The number of events that all this was learned from.
     """
 
     training: tuple[float, float]
@@ -59,6 +72,10 @@ class Design:
     largest_message: int
     broadcast_share: float
     ties_by_chance: bool = False
+    pause: float = 1.0
+    lapse: float = 1.0
+    traffic: float = 1.0
+    learned_from: int = 0
 
     def __post_init__(self) -> None:
         for name in ("features", "half_lives"):
@@ -72,6 +89,14 @@ class Design:
     def span(self) -> float:
         """The length of the training window."""
         return self.training[1] - self.training[0]
+
+    def periods(self, bins: np.ndarray) -> np.ndarray:
+        """The period of each calendar bin: the trend's pieces, and after training more of their mean length."""
+        line = self.timeline
+        pieces = len(line.trend_cuts) + 1
+        later = (bins - line.bins(np.array(self.training[1]))) * line.bin_width
+        future = pieces - 1 + np.ceil(later * pieces / max(self.span, line.bin_width)).astype(np.int64)
+        return np.where(later > 0, future, line.pieces(bins))
 
     def statistic(self, wanted: str | Statistic) -> Statistic:
         """The feature or covariate of this name. A statistic stands for itself."""
@@ -103,7 +128,11 @@ class Design:
         return [column.name for column in self.covariates if role is None or column.role == role]
 
     def usable(self, features: Sequence[Any], role: int | None = None) -> list[Any]:
-        """These features, less any that did not vary in training, followed by `covariate_names(role)`."""
+        """The `varying` features, followed by `covariate_names(role)`."""
+        return self.varying(features) + self.covariate_names(role)
+
+    def varying(self, features: Sequence[Any]) -> list[Any]:
+        """These features, less any that did not vary in training."""
         names = [feature for feature in features if isinstance(feature, str)]
         constant = {name for name in names if name not in self.features}
         if constant:
@@ -111,7 +140,7 @@ class Design:
             known = {*self.features, *catalogue(self.half_lives), *relative_catalogue(self.half_lives, traffic)}
             if unknown := constant - known:
                 raise ValueError(f"There is no feature {min(unknown)!r}. Choose from {sorted(known)}.")
-        return [feature for feature in features if feature not in constant] + self.covariate_names(role)
+        return [feature for feature in features if feature not in constant]
 
     @cached_property
     def pools(self) -> Mapping[str, tuple[Pool, float]]:

@@ -47,6 +47,24 @@ class Dyads(NamedTuple):
             yield np.arange(len(risk)), np.arange(len(risk)), np.ones(len(risk))
 
 
+class TargetSample(NamedTuple):
+    """For a sum over each source's targets: the first `width` of `order`, and `width` of the shuffled rest."""
+
+    order: np.ndarray
+    width: int
+
+    @classmethod
+    def of(cls, risk: RiskSet, width: int, activity: np.ndarray, rng: np.random.Generator) -> TargetSample | None:
+        """With the most active targets first. None if that would take them all."""
+        targets = np.flatnonzero(risk.side == risk.bipartite)
+        return cls(_arranged(targets, width, activity, rng), width) if len(targets) > 2 * width else None
+
+
+def _arranged(nodes: np.ndarray, width: int, activity: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+    nodes = nodes[np.argsort(-activity[nodes], kind="stable")]
+    return nodes if rng is None else np.r_[nodes[:width], rng.permutation(nodes[width:])]
+
+
 def _runs(*columns: np.ndarray | int) -> np.ndarray:
     return np.column_stack(np.broadcast_arrays(*columns)).astype(np.int64)
 
@@ -62,11 +80,6 @@ def _tiled(runs: np.ndarray) -> np.ndarray:
 
 def sample_dyads(risk: RiskSet, width: int, activity: np.ndarray, rng: np.random.Generator | None) -> Dyads:
     """Every dyad of the `width` most active nodes, and about `width` more for each other node, at random."""
-
-    def arrange(nodes: np.ndarray) -> np.ndarray:
-        nodes = nodes[np.argsort(-activity[nodes], kind="stable")]
-        return nodes if rng is None else np.r_[nodes[:width], rng.permutation(nodes[width:])]
-
     if risk.pairs is not None:
         u, v = risk.pairs.T
         listed = risk.pairs[u != v if risk.directed else u < v]
@@ -75,7 +88,7 @@ def sample_dyads(risk: RiskSet, width: int, activity: np.ndarray, rng: np.random
             listed = listed[rng.integers(n, size=2 * width * len(risk))]
         return Dyads(listed[:0, 0], listed[:0], np.full(len(listed), n / max(len(listed), 1)), False, listed)
     if risk.bipartite:
-        sources, targets = (arrange(np.flatnonzero(risk.side == side)) for side in (0, 1))
+        sources, targets = (_arranged(np.flatnonzero(risk.side == side), width, activity, rng) for side in (0, 1))
         order, first = np.r_[sources, targets], len(sources)
         hubs, rest, tail = np.arange(min(width, first)), np.arange(width, first), min(first + width, len(order))
         size = min(width * max(1, len(targets) // first), len(order) - tail)
@@ -86,7 +99,7 @@ def sample_dyads(risk: RiskSet, width: int, activity: np.ndarray, rng: np.random
         )
         weight = (len(order) - tail) / max(size, 1)
     else:
-        order = arrange(np.arange(len(risk)))
+        order = _arranged(np.arange(len(risk)), width, activity, rng)
         hubs, rest = np.arange(min(width, len(order))), np.arange(width, len(order))
         exact, sampled = (
             _runs(hubs, hubs + 1, len(order)),

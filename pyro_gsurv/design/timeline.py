@@ -33,7 +33,9 @@ class Timeline:
     trend_cuts
         Where one piece of a trend ends and the next begins. The outer pieces never end.
     daily, weekly
-        Whether the log can show these cycles: it has datetimes, and is long and fine enough.
+        Whether the log can show these cycles: it has days, and is long and fine enough.
+    day
+        Where times are plain numbers, the length of the cycle that was found in them, or 0. One begins at `bin_start`.
     """
 
     axis: TimeAxis = field(default_factory=TimeAxis)
@@ -45,6 +47,7 @@ class Timeline:
     trend_cuts: tuple[float, ...] = ()
     daily: bool = False
     weekly: bool = False
+    day: float = 0.0
 
     @property
     def slack(self) -> float:
@@ -104,12 +107,20 @@ class Timeline:
         """The calendar bin of each time."""
         return np.ceil((time - self.slack - self.bin_start) / self.bin_width).astype(np.int64) - 1
 
+    def _middles(self, bins: np.ndarray) -> np.ndarray:
+        return self.bin_start + (bins + 0.5) * self.bin_width
+
+    def pieces(self, bins: np.ndarray) -> np.ndarray:
+        """The piece of the trend that each bin is in."""
+        return np.searchsorted(self.trend_cuts, self._middles(bins))
+
     def cells(self, bins: np.ndarray) -> np.ndarray:
         """For each bin, its flat index in an array of shape (trend pieces, 7 weekdays, 24 local hours)."""
-        middle = self.bin_start + (bins + 0.5) * self.bin_width
-        cell = np.searchsorted(self.trend_cuts, middle) * HOURS_PER_WEEK
-        if self.daily or self.weekly:
-            raw = self.origin + np.rint((middle + self.tick) * self.unit).astype(np.int64)
+        cell = self.pieces(bins) * HOURS_PER_WEEK
+        if self.day:
+            cell += np.floor((bins + 0.5) * self.bin_width / self.day * 24).astype(np.int64) % HOURS_PER_WEEK
+        elif self.daily or self.weekly:
+            raw = self.origin + np.rint((self._middles(bins) + self.tick) * self.unit).astype(np.int64)
             local = pd.DatetimeIndex(self.axis.decode(raw))
             cell += np.asarray(local.day_of_week * 24 + local.hour)
         return cell

@@ -14,7 +14,7 @@ from pyro_gsurv.history.following import Follower
 from pyro_gsurv.history.requests import TRIGGERS, Request
 from pyro_gsurv.kernels import querying
 from pyro_gsurv.kernels.advancing import open_first_spells
-from pyro_gsurv.kernels.codes import CLOCK, STATISTIC, Code, Pool
+from pyro_gsurv.kernels.codes import CLOCK, STATISTIC, WAYS, Code, Pool
 from pyro_gsurv.kernels.partners import MAX_PATHS
 from pyro_gsurv.kernels.querying import BroadcastRules, Detail, Lookups
 from pyro_gsurv.kernels.state import LONG_AGO, N_SPELLS, State, reindex
@@ -24,17 +24,22 @@ from pyro_gsurv.statistics.statistic import Statistic
 CHUNK = 20_000  # events or queries
 CHUNK_VISITS = 5_000_000  # queries times nodes, where each query visits every node
 
-_EDGE_ARRAYS = ("edge", "edge_time", "edge_pace", "edge_sum", "edge_spell")
+_EDGE_ARRAYS = ("edge", "edge_time", "edge_pace", "edge_sum", "edge_openings", "edge_record", "edge_spell")
 _SPELL_ARRAYS = ("spell", "spell_time", "spell_x")
 _LOG_ARRAYS = ("log", "log_weight")
-_UNDECAYED_POOLS = (Pool.FRIENDS, Pool.UNIFORM)
+_UNDECAYED_POOLS = (Pool.FRIENDS, Pool.UNIFORM, Pool.BASE)
+
+
+def covariate_codes(context: Context, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The code and the column by which the kernels know each of the named covariates."""
+    rows = _compile([context.design.statistic(name) for name in names], [], context)
+    return rows["code"].copy(), rows["column"].copy()
 
 
 def dyad_covariates(context: Context, names: Sequence[str], u: np.ndarray, v: np.ndarray) -> np.ndarray:
     """The named covariates of the dyads u→v, of shape (dyads, names)."""
-    rows = _compile([context.design.statistic(name) for name in names], [], context)
     out = np.empty((len(u), len(names)))
-    querying.covariates(context.schema, rows["code"].copy(), rows["column"].copy(), u, v, out)
+    querying.covariates(context.schema, *covariate_codes(context, names), u, v, out)
     return out
 
 
@@ -227,19 +232,22 @@ def _empty_state(nodes: int, half_lives: int, clocks: int, features: int) -> Sta
     return State(
         sizes=np.zeros(3, np.int64),
         node=np.tile(np.array([-1, 0, 0, 0], np.int32), (nodes, 1)),
-        node_time=np.full((nodes, 3), 2 * LONG_AGO),  # before even the first spells
-        node_sum=np.zeros((nodes, half_lives, 4)),
+        node_time=np.full((nodes, 4), 2 * LONG_AGO),  # before even the first spells
+        node_sum=np.zeros((nodes, half_lives, len(WAYS))),
         node_spell=np.full((nodes, clocks), -1, np.int32),
         lookup=np.zeros((64, 2), np.int64),
         edge=np.zeros((0, 4), np.int32),
         edge_time=np.zeros(0),
         edge_pace=np.zeros(0),
         edge_sum=np.zeros((0, half_lives)),
+        edge_openings=np.zeros((0, half_lives)),
+        edge_record=np.zeros((0, 3)),
         edge_spell=np.zeros((0, clocks), np.int32),
         spell=np.zeros((0, 3), np.int32),
         spell_time=np.zeros((0, 2)),
         spell_x=np.zeros((0, 1 + features)),
         total=np.append(np.zeros(half_lives), LONG_AGO),
+        record=np.zeros(3),
         log=np.zeros((0, 2), np.int32),
         log_weight=np.zeros((0, half_lives)),
     )

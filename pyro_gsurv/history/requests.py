@@ -9,7 +9,13 @@ from pyro_gsurv.kernels.codes import Pool, Trigger
 from pyro_gsurv.statistics.statistic import Statistic
 
 DYAD_TRIGGERS = {"dyad": Trigger.DYAD, "follow_up": Trigger.FOLLOW_UP, "reply": Trigger.REPLY}
-NODE_TRIGGERS = {"sending": Trigger.SENDING, "receiving": Trigger.RECEIVING, "activity": Trigger.ACTIVITY}
+NODE_TRIGGERS = {
+    "sending": Trigger.SENDING,
+    "receiving": Trigger.RECEIVING,
+    "opening": Trigger.OPENING,
+    "broadcasting": Trigger.BROADCASTING,
+    "activity": Trigger.ACTIVITY,
+}
 TRIGGERS = DYAD_TRIGGERS | NODE_TRIGGERS
 
 Pools = tuple[tuple[Pool, float], ...]

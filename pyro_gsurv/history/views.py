@@ -24,7 +24,9 @@ class Spells(NamedTuple):
     opened: torch.Tensor
     low: torch.Tensor
     high: torch.Tensor
-    nodes: torch.Tensor  # (spells, 2): the source or the clock's node twice, or the two ends of an undirected dyad
+    nodes: (
+        torch.Tensor
+    )  # (spells, 2): the source, and the number of nodes plus the target. A node clock's node is both.
 
     def take(self, rows: torch.Tensor) -> Spells:
         return Spells(*(column[rows] for column in self))
@@ -137,8 +139,8 @@ def spells_of(
     history: History, clock: Clock, ids: np.ndarray, low: np.ndarray, high: np.ndarray, rows: np.ndarray
 ) -> Spells:
     state = history.state
-    second = 1 if clock.on_nodes or history.context.risk.directed else 2
     x = state.spell_x[ids, : 1 + len(clock.features)]
-    nodes = state.spell[ids][:, [1, second]]
+    nodes = state.spell[ids][:, [1, 1 if clock.on_nodes else 2]]
+    nodes[:, 1] += len(history.context.risk)
     columns = rows, x, state.spell_time[ids, 0], low, high, nodes
     return Spells(*(torch.from_numpy(np.ascontiguousarray(column)) for column in columns))

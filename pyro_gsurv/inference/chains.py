@@ -17,6 +17,7 @@ from pyro_gsurv.models.data import Data
 from pyro_gsurv.resources import one_thread
 
 WARMUP = (40, 150)  # the fewest and the most iterations
+MORE_DRAWS, MAX_DRAWS = 50, 1500  # between tests of whether a chain is long enough, and in all
 DIVERGENCE = 1000  # an error in the energy, as in Stan and Pyro
 TRAJECTORY = 2.2  # in posterior standard deviations: beyond π / 2, where a Gaussian's draws are independent
 MAX_LEAPS = 12  # bounds the cost of a draw
@@ -46,8 +47,17 @@ def warmup_for(guide: Optimum) -> int:
     return int(np.clip(3 * math.sqrt(np.count_nonzero(guide.metric.scale)), *WARMUP))
 
 
-def refine(posterior: LogPosterior, guide: Optimum, draws: int, rng: np.random.Generator, bar: Any) -> Chain:
+def refine(
+    posterior: LogPosterior,
+    guide: Optimum,
+    draws: int,
+    rng: np.random.Generator,
+    bar: Any,
+    is_enough: Callable[[Chain], bool] = lambda chain: True,
+) -> Chain:
     """Hamiltonian Monte Carlo at a bounded cost. It restores the dependence that the guide leaves out.
+
+    It goes on beyond `draws` until it `is_enough`, or for `MAX_DRAWS`.
 
     The step, and each coordinate's mass, adapt throughout but ever more slowly: an embedding dimension that wakes up
     late makes its coordinates stiff, and a chain that was tuned before that would stand still.
@@ -59,9 +69,15 @@ def refine(posterior: LogPosterior, guide: Optimum, draws: int, rng: np.random.G
     white = rng.standard_normal(len(free)) * free
     value, gradient = _white_gradient(posterior, guide, white)
     step, mass, warmup = FIRST_STEP, np.ones(len(free)), warmup_for(guide)
-    kept, errors = [], []
+    kept: list[np.ndarray] = []
+    errors: list[float] = []
+
+    def chain() -> Chain:
+        acceptance = float(np.exp(-np.maximum(errors, 0)).mean())
+        return Chain(guide.x + guide.metric.push(np.array(kept)), np.array(errors) >= DIVERGENCE, acceptance)
+
     bar.reset(warmup + draws)
-    for iteration in range(warmup + draws):
+    for iteration in range(warmup + max(draws, MAX_DRAWS)):
         momentum = rng.standard_normal(len(free)) * free
         energy = momentum @ momentum / 2 - value
         size = step * rng.uniform(*STEP_JITTER) / np.sqrt(mass)
@@ -83,8 +99,9 @@ def refine(posterior: LogPosterior, guide: Optimum, draws: int, rng: np.random.G
             kept.append(white)
             errors.append(error)
         bar.update()
-    acceptance = float(np.exp(-np.maximum(errors, 0)).mean())
-    return Chain(guide.x + guide.metric.push(np.array(kept)), np.array(errors) >= DIVERGENCE, acceptance)
+        if len(kept) >= draws and (len(kept) - draws) % MORE_DRAWS == 0 and is_enough(chain()):
+            break
+    return chain()
 
 
 def pyro_chain(

@@ -14,7 +14,12 @@ import numpy as np
 
 MIN_DRAWS = 4  # per chain, below which ArviZ has no estimate
 MAX_R_HAT = 1.05
+MIN_ESS = 100  # with which an interval's ends are known to a fifth of a standard deviation
 MAX_DIVERGED = 0.01  # the share of NUTS's transitions
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped before it converged."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,11 @@ class Diagnostics:
     def is_markov(self) -> bool:
         """Whether the draws are known to come from Markov chains."""
         return bool(self.diverged) or self.chains > 1
+
+    @property
+    def is_estimate(self) -> bool:
+        """Whether the draws were fitted to the events."""
+        return self.method not in ("prior", "given")
 
     def describe(self) -> list[tuple[str, str]]:
         """Rows for a printed table."""
@@ -110,8 +120,15 @@ def worst_mixing(draws: np.ndarray) -> dict[str, Any]:
     }
 
 
-def chain_problems(max_r_hat: float | None, diverged: tuple[bool, ...]) -> list[str]:
-    problems = []
+def too_few_draws(min_ess: float | None) -> list[str]:
+    """The problem of a chain that has fewer effective draws than a result needs, or too few to tell."""
+    if min_ess is not None and min_ess >= MIN_ESS:
+        return []
+    return [f"it has {int(min_ess or 0)} effective draws of some parameter, and needs {MIN_ESS}; raise draws="]
+
+
+def chain_problems(max_r_hat: float | None, min_ess: float | None, diverged: tuple[bool, ...]) -> list[str]:
+    problems = too_few_draws(min_ess)
     if max_r_hat is not None and max_r_hat > MAX_R_HAT:
         problems.append(f"its chains disagree (R-hat {max_r_hat:.2f}); raise warmup= and draws=")
     if sum(diverged) > MAX_DIVERGED * len(diverged):

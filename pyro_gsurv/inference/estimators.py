@@ -10,11 +10,13 @@ import numpy as np
 import torch
 
 from pyro_gsurv.data.events import count_before, make_events
-from pyro_gsurv.design.dyads import Dyads, sample_dyads
+from pyro_gsurv.design.dyads import sample_dyads
 from pyro_gsurv.history.history import History
 from pyro_gsurv.history.views import View
 from pyro_gsurv.inference.log_posterior import Likelihood, LogPosterior
 from pyro_gsurv.process.intensity import Intensity
+
+MIN_TARGETS = 128  # a habit divides by its estimate, whose noise would otherwise become a bias
 
 
 @dataclass(frozen=True)
@@ -30,22 +32,26 @@ class Sampled:
         if self.width < 1:
             raise ValueError("width must be 1 or more.")
 
-    def samples(self, posterior: LogPosterior, rng: np.random.Generator) -> Iterator[Dyads]:
-        context, events = posterior.data.context, posterior.table.events
-        activity = np.bincount(np.r_[events["source"], events["target"]], minlength=len(context.risk))
-        return (sample_dyads(context.risk, self.width, activity, rng) for _ in itertools.count())
+    def _estimate(self, posterior: LogPosterior, views: list[View], rng: np.random.Generator) -> Likelihood:
+        """From these batches, and a new sample."""
+        table = posterior.table
+        dyads = sample_dyads(posterior.data.context.risk, self.width, table.activity, rng)
+        targets = table.target_sample(max(self.width, MIN_TARGETS), rng) if posterior.has_habits else None
+
+        def parts(exact: Intensity) -> Iterator[torch.Tensor]:
+            intensity = exact.estimated(targets)
+            yield -intensity.dyad_integral(dyads)
+            for view in views:
+                yield len(table.batches) / len(views) * intensity.log_batch(view)
+
+        return parts
 
     def fixed(self, posterior: LogPosterior, rng: np.random.Generator) -> Likelihood:
         """All the events with one sample of dyads: a smooth function, whose optimum is a good start."""
-        dyads = next(self.samples(posterior, rng))
-        return lambda intensity: itertools.chain(
-            [-intensity.dyad_integral(dyads)], map(intensity.log_batch, posterior.table.batches)
-        )
+        return self._estimate(posterior, posterior.table.batches, rng)
 
     def stream(self, posterior: LogPosterior, rng: np.random.Generator) -> Iterator[Likelihood]:
-        batches = posterior.table.batches
-        for dyads, view in zip(self.samples(posterior, rng), itertools.cycle(batches)):
-            yield lambda one, dyads=dyads, view=view: [len(batches) * one.log_batch(view) - one.dyad_integral(dyads)]  # type: ignore[misc]
+        return (self._estimate(posterior, [view], rng) for view in itertools.cycle(posterior.table.batches))
 
 
 @dataclass(frozen=True)

@@ -42,8 +42,14 @@ def starting_mode(
     return find_mode(posterior, likelihood, frozen, jacobian, START_LOOSENESS, max_steps, rng, bar)
 
 
-def fisher_start(posterior: LogPosterior, mode: Optimum, rng: np.random.Generator) -> Optimum:
-    return mode._replace(metric=estimate_metric(posterior, mode.x, posterior.point, True, rng, GUIDE_EVENTS))
+def fisher_start(
+    posterior: LogPosterior,
+    at: Optimum,
+    rng: np.random.Generator,
+    events: int = GUIDE_EVENTS,
+    local_scale: np.ndarray | None = None,
+) -> Optimum:
+    return at._replace(metric=estimate_metric(posterior, at.x, posterior.point, True, rng, events, local_scale))
 
 
 class FisherNormal(AutoContinuous):
@@ -77,6 +83,8 @@ class FisherNormal(AutoContinuous):
         self.random = torch.from_numpy(position[random])
         self.block = torch.from_numpy(position[metric.block])
         self.root = torch.from_numpy(metric.root)
+        lean = metric.lean[sampled].tocoo()
+        self.followers, self.leaders, self.leans = (torch.from_numpy(x.copy()) for x in (*lean.coords, lean.data))
         self.log_volume = torch.tensor(metric.log_volume(random))
         self.shift = torch.nn.Parameter(torch.zeros(len(self.random), dtype=torch.float64))
         self.log_stretch = torch.nn.Parameter(torch.zeros(len(self.random), dtype=torch.float64))
@@ -93,7 +101,9 @@ class FisherNormal(AutoContinuous):
     def _push(self, white: torch.Tensor) -> torch.Tensor:
         """`Metric.push`, in torch."""
         full = white.new_zeros(*white.shape[:-1], len(self.centre)).index_copy(-1, self.random, white)
-        return (full * self.diagonal).index_copy(-1, self.block, full[..., self.block] @ self.root.T)
+        block = full[..., self.block] @ self.root.T
+        step = (full * self.diagonal).index_copy(-1, self.block, block)
+        return step.index_add(-1, self.followers, block[..., self.leaders] * self.leans)
 
     def sample_latent(self, *args: Any, **kwargs: Any) -> torch.Tensor:
         spread = dist.Normal(self.shift, self.log_stretch.exp()).to_event(1)
@@ -104,4 +114,6 @@ class FisherNormal(AutoContinuous):
     def _loc_scale(self, *args: Any, **kwargs: Any) -> tuple[torch.Tensor, torch.Tensor]:
         stretch = torch.zeros_like(self.centre).index_copy(0, self.random, self.log_stretch.exp())
         scale = (stretch * self.diagonal).index_copy(0, self.block, (self.root * stretch[self.block]).norm(dim=1))
-        return self.centre + self._push(self.shift), scale
+        rows = (self.root * stretch[self.block])[self.leaders] * self.leans[:, None]
+        followed = rows.new_zeros(len(scale), len(self.block)).index_add(0, self.followers, rows)
+        return self.centre + self._push(self.shift), scale.hypot(followed.norm(dim=1))

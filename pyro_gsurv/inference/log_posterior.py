@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyro.distributions as dist
 import torch
+from scipy import sparse
 from torch.distributions import Transform, biject_to, transform_to
 
 from pyro_gsurv.history.views import View
@@ -19,6 +20,7 @@ from pyro_gsurv.process.intensity import Intensity
 from pyro_gsurv.process.table import table_of
 
 MAX_GLOBALS = 700  # a full covariance costs a pass over the events for each of its coordinates
+FEW_TARGETS = 48  # the width of a sample that gives a source's total base rate to about a fifth
 # The start is this share of the way from the prior's centre to a draw, which may be so far off at most.
 JITTER, MAX_JITTER = 0.1, 3.0
 
@@ -52,18 +54,30 @@ class LogPosterior:
     Attributes
     ----------
     start
-        At the `initial` values, or else near the priors' centres, with enough noise to break symmetries.
+        At the `initial` values, or else near the priors' centres, with enough noise to break symmetries. Held sites
+        take initial values only `with_held`.
     local
         Marks the coordinates of per-node sites, which get no correlations in a guide.
     held, point
         Mark sites with ``infer={"hold": True}``, which MAP leaves at their prior median because it would collapse them,
         and with ``infer={"point": True}``, which keep their MAP value in every draw.
+    nuisance
+        Marks the held sites, and those with ``infer={"nuisance": True}``. A chain need not have mixed in them.
     learned
         Marks each `pyro.param`. It has no prior and no spread, and maximises whatever is optimised.
+    ridges
+        For each coordinate whose site has ``infer={"ridges": ...}``, the direction in which it rises by 1 and per-node
+        coordinates make up for that in the likelihood.
     """
 
     def __init__(
-        self, program: Program, data: Data, device: str = "cpu", seed: int = 0, initial: Initial | None = None
+        self,
+        program: Program,
+        data: Data,
+        device: str = "cpu",
+        seed: int = 0,
+        initial: Initial | None = None,
+        with_held: bool = False,
     ) -> None:
         assert data.events is not None
         self.program = program
@@ -78,10 +92,11 @@ class LogPosterior:
                 raise ValueError(f"The site {site['name']!r} is discrete. Only continuous parameters can be fitted.")
             transform = transform_to(support) if is_param(site) else biject_to(support)
             start = transform.inv(centre(site))
-            if not site["infer"].get("hold"):
+            is_held = site["infer"].get("hold")
+            if not is_held:
                 start = start + JITTER * (transform.inv(sample_prior(site)) - start).clamp(-MAX_JITTER, MAX_JITTER)
-                if initial and (given := initial(site)) is not None:
-                    start = torch.where(transform.inv(given).isfinite(), transform.inv(given), start)
+            if initial and (with_held or not is_held) and (given := initial(site)) is not None:
+                start = torch.where(transform.inv(given).isfinite(), transform.inv(given), start)
             first = sum(map(len, starts))
             is_real = elementwise(site["fn"]).support is dist.constraints.real
             place = slice(first, first + start.numel())
@@ -98,18 +113,23 @@ class LogPosterior:
         sites = first_run.latent
         local = [is_per_node(site) for site in sites]
         for largest in np.argsort(self.sizes)[::-1]:
-            local[largest] |= np.dot(self.sizes, np.logical_not(local)) > MAX_GLOBALS
+            is_over = np.dot(self.sizes, np.logical_not(local)) > MAX_GLOBALS
+            local[largest] |= is_over and "ridges" not in sites[largest]["infer"]
         self.local = np.repeat(local, self.sizes)
         self.held = np.repeat([bool(site["infer"].get("hold")) for site in sites], self.sizes)
         self.point = np.repeat([bool(site["infer"].get("point")) for site in sites], self.sizes)
+        self.nuisance = self.held | np.repeat([bool(site["infer"].get("nuisance")) for site in sites], self.sizes)
         self.learned = np.repeat([is_param(site) for site in sites], self.sizes)
 
         with torch.enable_grad():
             run, intensity = self.run(torch.from_numpy(self.start).requires_grad_())
         _require_fixed_statistics(first_run, run)
         self.gaussians = self._gaussians(run)
+        self.ridges = self._ridges(run)
         self.table = table_of(data.events.to(self.device), data.context, intensity.request)
         self.n_terms = len(intensity.terms)
+        self.has_habits = intensity.setting.habit is not None
+        self._few_targets = self.table.target_sample(FEW_TARGETS, np.random.default_rng(seed))
         self.sums_dyads_in_torch = any(term.sums_dyads_in_torch for term in intensity.terms)
 
     def _gaussians(self, run: Replay) -> _Gaussians:
@@ -124,6 +144,28 @@ class LogPosterior:
                 is_log[slot.place] = float(type(prior) is dist.LogNormal)
         constant = (precision[precision > 0] / (2 * math.pi)).log().sum().item() / 2
         return _Gaussians(names, mean, precision, is_log, constant)
+
+    def _ridges(self, run: Replay) -> dict[int, Any]:
+        places = {slot.name: slot.place for slot in self.slots}
+        found: dict[int, Any] = {}
+        identity = sparse.eye_array(len(self.start), format="csc")
+        for slot, site in zip(self.slots, run.latent, strict=True):
+            if "ridges" in site["infer"]:
+                directions = identity[:, slot.place]
+                for name, shifts in site["infer"]["ridges"]().items():
+                    directions = directions - identity[:, places[name]] @ sparse.csc_array(shifts)
+                found |= {slot.place.start + i: directions[:, [i]] for i in range(directions.shape[1])}
+        return found
+
+    def lay_out(self, initial: Initial) -> np.ndarray:
+        """The values of the unconstrained sites as one vector. It is NaN where there is none."""
+        vector = np.full_like(self.start, np.nan)
+        with torch.no_grad():
+            sites = self.run(torch.from_numpy(self.start))[0].latent
+        for slot, site in zip(self.slots, sites, strict=True):
+            if slot.transform is None and (given := initial(site)) is not None:
+                vector[slot.place] = given.ravel().numpy()
+        return vector
 
     def values(self, x: torch.Tensor) -> dict[str, torch.Tensor]:
         """The sites' values. `x` may have leading dimensions."""
@@ -170,7 +212,8 @@ class LogPosterior:
         return (total, gradient) if np.isfinite(total + gradient.sum()) else (-np.inf, np.zeros_like(x))
 
     def log_firings(self, x: torch.Tensor, view: View) -> torch.Tensor:
-        return self.run(x)[1].log_firings(view).cpu()
+        """Closely enough to estimate the Fisher information from."""
+        return self.run(x)[1].estimated(self._few_targets if self.has_habits else None).log_firings(view).cpu()
 
     @torch.enable_grad()
     def in_priors(self) -> np.ndarray:

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from pyro_gsurv.inference import chains, stock
-from pyro_gsurv.inference.diagnostics import Diagnostics, chain_problems, worst_mixing
+from pyro_gsurv.inference.diagnostics import Diagnostics, chain_problems, too_few_draws, worst_mixing
 from pyro_gsurv.inference.estimators import Contrastive, Sampled
-from pyro_gsurv.inference.guide import FisherNormal, fisher_start, starting_mode
+from pyro_gsurv.inference.guide import MAX_STEPS, FisherNormal, fisher_start, starting_mode
 from pyro_gsurv.inference.log_posterior import Initial, LogPosterior
 from pyro_gsurv.inference.metric import estimate_metric
-from pyro_gsurv.inference.optimise import START_LOOSENESS, Optimum, ascend, find_mode
+from pyro_gsurv.inference.optimise import METRIC_EVENTS, RATES, START_LOOSENESS, Optimum, ascend, find_mode
 from pyro_gsurv.inference.program import Program, exclusive, is_param, require_room_for_draws
 from pyro_gsurv.models.data import Data
 from pyro_gsurv.resources import one_thread, parallel, progress_bar
@@ -36,6 +36,7 @@ COMPILED_SUM, TORCH_SUM = DyadSum(8_000_000, 256, 0.1), DyadSum(150_000, 32, 3.0
 EXACT_BATCHES = 5  # with more, a step on one batch gains more than it loses by noise
 MAX_REFINED_COST = 100_000  # of a gradient, in events times terms. Refining then takes under a minute.
 MIN_ACCEPTANCE, MAX_DIVERGED = 0.3, 0.1  # beyond these the refinement has not moved, or not truly
+RESUMED_RATES = (0.2,)  # between a fresh fit's last two, as only new nodes and periods have far to go
 MAX_EXPECTED = 1.5  # times the observed events. At an optimum the terms expect about as many as there are.
 
 Estimator = Sampled | Contrastive
@@ -48,15 +49,16 @@ class Settings:
     method: str
     seed: int
     draws: int
-    max_steps: int
-    estimator: Any
-    refine: bool | None
-    chains: int
-    warmup: int
-    device: str
     progress: bool
-    guide: Any
-    initial: Initial | None
+    max_steps: int = MAX_STEPS
+    estimator: Any = "auto"
+    refine: bool | None = None
+    chains: int = 4
+    warmup: int = 200
+    device: str = "cpu"
+    guide: Any = None
+    initial: Initial | None = None
+    initial_spread: Initial | None = None  # with it, the default guide goes on from there without seeking the mode
 
 
 class Inferred(NamedTuple):
@@ -69,7 +71,8 @@ class Inferred(NamedTuple):
 def infer(program: Program, data: Data, settings: Settings) -> Inferred:
     began, rng, method = time.perf_counter(), np.random.default_rng(settings.seed), settings.method
     with one_thread(), np.errstate(over="ignore", invalid="ignore"), progress_bar("MAP", settings.progress) as bar:
-        posterior = LogPosterior(program, data, settings.device, settings.seed, settings.initial)
+        resumes = settings.initial_spread is not None
+        posterior = LogPosterior(program, data, settings.device, settings.seed, settings.initial, with_held=resumes)
         size = 1 if method == "map" else settings.draws * (settings.chains if method == "nuts" else 1)
         require_room_for_draws(size, len(posterior.start))
         estimator = _estimator(posterior, settings)
@@ -89,7 +92,7 @@ def infer(program: Program, data: Data, settings: Settings) -> Inferred:
                 at = _map(posterior, estimator, settings.max_steps, rng, bar)
                 x = at.x[None]
             else:
-                at = _default_guide(posterior, estimator, settings.max_steps, rng, bar)
+                at = _default_guide(posterior, estimator, settings, rng, bar)
                 guide = partial(FisherNormal.at, program, at._replace(losses=()), ~posterior.learned)
                 x, report = _draw(posterior, at, size, estimator, settings, rng, bar)
             draws = {name: value.numpy().copy() for name, value in posterior.values(torch.from_numpy(x)).items()}
@@ -149,13 +152,25 @@ def _map(
 
 
 def _default_guide(
-    posterior: LogPosterior, estimator: Estimator | None, max_steps: int, rng: np.random.Generator, bar: Any
+    posterior: LogPosterior, estimator: Estimator | None, settings: Settings, rng: np.random.Generator, bar: Any
 ) -> Optimum:
+    max_steps = settings.max_steps
     stream: Any = itertools.repeat(None) if estimator is None else estimator.stream(posterior, rng)
+    train = partial(ascend, posterior, stream, variational=True, jacobian=True, max_steps=max_steps, rng=rng, bar=bar)
+    if settings.initial_spread is not None:
+        bar.set_description("SVI", refresh=False)
+        spread = posterior.lay_out(settings.initial_spread)
+        metric = estimate_metric(posterior, posterior.start, posterior.point, True, rng, METRIC_EVENTS, spread)
+        return train(Optimum(posterior.start, metric), rates=RESUMED_RATES)
     likelihood = None if estimator is None else estimator.fixed(posterior, rng) or stream
     mode = starting_mode(posterior, likelihood, max_steps, rng, bar)
     bar.set_description("SVI", refresh=False)
-    return ascend(posterior, stream, fisher_start(posterior, mode, rng), True, True, max_steps, rng, bar)
+    if not posterior.ridges:
+        return train(fisher_start(posterior, mode, rng))
+    # How far a ridge reaches depends on the scales of the nodes' effects, which are known only after a first stage.
+    rough = train(fisher_start(posterior, mode, rng, METRIC_EVENTS), rates=RATES[:1])
+    guide = train(fisher_start(posterior, rough, rng, local_scale=rough.metric.scale), rates=RATES[1:])
+    return guide._replace(losses=(*rough.losses, *guide.losses))
 
 
 def _draw(
@@ -169,25 +184,45 @@ def _draw(
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """Unconstrained draws, from the guide or from chains that start at it, and those chains' diagnostics."""
     moving = guide.metric.scale > 0
-    watched = moving & ~posterior.local
+    shared = moving & ~posterior.local
+    watched = shared & ~posterior.nuisance if (shared & ~posterior.nuisance).any() else shared
     cost = len(posterior.table.events) * posterior.n_terms + _pairs(posterior) * _dyad_sum(posterior).events_per_pair
-    refine = cost <= MAX_REFINED_COST and not estimator if settings.refine is None else settings.refine
+    # A guide that follows the ridges has the dependence that refining would restore.
+    is_worth_refining = cost <= MAX_REFINED_COST and not estimator and not posterior.ridges
+    refine = is_worth_refining if settings.refine is None else settings.refine
     if moving.any() and settings.method == "nuts":
         arguments = posterior.program, posterior.data, settings.device, guide, settings.warmup, settings.draws
         seeds = rng.integers(2**62, size=settings.chains).tolist()
         found = list(
             parallel(partial(chains.nuts_chain, *arguments), seeds, "NUTS chains", settings.progress, "processes")
         )
-        report: dict[str, Any] = _mixing(found, watched) | {"chains": settings.chains}
-        report["problems"] = chain_problems(report["max_r_hat"], report["diverged"])
+        report: dict[str, Any] = _mixing(found, shared) | {"chains": settings.chains, "min_ess": _ess(found, watched)}
+        report["problems"] = chain_problems(report["max_r_hat"], report["min_ess"], report["diverged"])
         return np.concatenate([chain.draws for chain in found]), report
     if moving.any() and refine:
         bar.set_description("HMC", refresh=False)
-        chain = chains.refine(posterior, guide, size, rng, bar)
-        stuck = chain.acceptance < MIN_ACCEPTANCE or chain.diverged.mean() > MAX_DIVERGED
-        problems = ["its HMC refinement often diverged or stood still; try method='nuts'"] if stuck else []
-        return chain.draws, _mixing([chain], watched & ~posterior.held) | {"refined": True, "problems": problems}
+        chain = chains.refine(
+            posterior,
+            guide,
+            size,
+            rng,
+            bar,
+            lambda so_far: _is_stuck(so_far) or not too_few_draws(_ess([so_far], watched)),
+        )
+        kept, ess = np.linspace(0, len(chain.draws) - 1, size).round().astype(int), _ess([chain], watched)
+        problems = ["its HMC refinement often diverged or stood still; try method='nuts'"] * _is_stuck(chain)
+        report = {"min_ess": ess, "diverged": tuple(chain.diverged[kept].tolist()), "refined": True}
+        return chain.draws[kept], report | {"problems": problems or too_few_draws(ess)}
     return guide.x + guide.metric.push(rng.standard_normal((size, len(guide.x)))), {"problems": []}
+
+
+def _is_stuck(chain: chains.Chain) -> bool:
+    return bool(chain.acceptance < MIN_ACCEPTANCE or chain.diverged.mean() > MAX_DIVERGED)
+
+
+def _ess(found: list[chains.Chain], watched: np.ndarray) -> float | None:
+    """The smallest effective sample. With no shared parameter, it is that of all the coordinates that move."""
+    return _mixing(found, watched if watched.any() else np.ptp(found[0].draws, axis=0) > 0)["min_ess"]
 
 
 def _mixing(found: list[chains.Chain], watched: np.ndarray) -> dict[str, Any]:

@@ -6,10 +6,12 @@ information. It needs no integral and no second derivative, and is never indefin
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from pyro_gsurv.inference.log_posterior import LogPosterior
 
@@ -20,20 +22,24 @@ MIN_DIAGONAL = 0.3  # the share of the diagonal estimate that the full one must 
 
 
 class Metric(NamedTuple):
-    """A linear map from white coordinates: a full matrix on `block`, and `scale` elsewhere (0 where frozen)."""
+    """A linear map from white coordinates: a full matrix on `block`, and `scale` elsewhere (0 where frozen).
+
+    `lean` is a sparse matrix of all coordinates by the block's: how far the others follow a step of each.
+    """
 
     scale: np.ndarray
     block: np.ndarray
     root: np.ndarray
+    lean: Any
 
     def push(self, white: np.ndarray) -> np.ndarray:
         step = white * self.scale
         step[..., self.block] = white[..., self.block] @ self.root.T
-        return step
+        return step + (self.lean @ step[..., self.block].T).T
 
     def pull(self, gradient: np.ndarray) -> np.ndarray:
         white = gradient * self.scale
-        white[self.block] = gradient[self.block] @ self.root
+        white[self.block] = (gradient[self.block] + gradient @ self.lean) @ self.root
         return white
 
     def log_volume(self, coordinates: np.ndarray) -> float:
@@ -42,20 +48,46 @@ class Metric(NamedTuple):
         return float(np.log(diagonal).sum() + np.linalg.slogdet(self.root)[1])
 
     def stretched(self, factor: np.ndarray) -> Metric:
-        return Metric(self.scale * factor, self.block, self.root * factor[self.block])
+        return self._replace(scale=self.scale * factor, root=self.root * factor[self.block])
 
 
-def _prior_curvature(posterior: LogPosterior, x: np.ndarray, jacobian: bool) -> np.ndarray:
-    """Exact where the elements of each site are independent under the prior."""
+def _prior_hessian(posterior: LogPosterior, x: np.ndarray, jacobian: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """Multiplies a vector by the curvature of minus the log prior."""
     leaf = torch.from_numpy(x).requires_grad_()
-    (gradient,) = torch.autograd.grad(
-        posterior.log_prior(leaf, posterior.run(leaf)[0], jacobian), leaf, create_graph=True
-    )
-    out = np.zeros_like(x)
-    for slot in posterior.slots if gradient.requires_grad else []:
-        (row,) = torch.autograd.grad(gradient[slot.place].sum(), leaf, retain_graph=True, materialize_grads=True)
-        out[slot.place] = row[slot.place].abs().numpy()
+    log_prior = posterior.log_prior(leaf, posterior.run(leaf)[0], jacobian)
+    (gradient,) = torch.autograd.grad(log_prior, leaf, create_graph=True)
+
+    def times(vector: np.ndarray) -> np.ndarray:
+        if not gradient.requires_grad:
+            return np.zeros_like(x)
+        outer = torch.from_numpy(-vector)
+        return torch.autograd.grad(gradient, leaf, outer, retain_graph=True, materialize_grads=True)[0].numpy()
+
+    return times
+
+
+def _prior_curvature(posterior: LogPosterior, hessian: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Exact where the elements of each site are independent under the prior."""
+    out = np.zeros_like(posterior.start)
+    for slot in posterior.slots:
+        ones = np.zeros_like(out)
+        ones[slot.place] = 1.0
+        out[slot.place] = np.abs(hessian(ones)[slot.place])
     return np.maximum(out, FLAT * (out == 0) + 1e-12)
+
+
+def _lean(
+    posterior: LogPosterior, block: np.ndarray, scale: np.ndarray, hessian: Callable[[np.ndarray], np.ndarray]
+) -> Any:
+    """Along a ridge, a node follows as far as its events hold it. One with no events stays where its prior has it."""
+    columns = []
+    for i in block:
+        column = sparse.csc_array((len(scale), 1))
+        if i in posterior.ridges:
+            ridge = posterior.ridges[i].toarray()[:, 0]
+            column = sparse.csc_array(((ridge - scale**2 * hessian(ridge)) * posterior.local * (scale > 0))[:, None])
+        columns.append(column)
+    return sparse.hstack(columns, "csc")
 
 
 def _diagonal_information(posterior: LogPosterior, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -72,16 +104,16 @@ def _diagonal_information(posterior: LogPosterior, x: np.ndarray, rng: np.random
 
 @torch.no_grad()
 def _block_information(
-    posterior: LogPosterior, x: np.ndarray, block: np.ndarray, step: np.ndarray, events: int
+    posterior: LogPosterior, x: np.ndarray, directions: Any, steps: np.ndarray, events: int
 ) -> np.ndarray:
     stride = len(posterior.table.events) // events | 1
     view = posterior.table.whole if stride == 1 else posterior.table.sample(stride)
     here = posterior.log_firings(torch.from_numpy(x), view).numpy()
-    slopes, moved = np.empty((len(block), len(here))), x.copy()
-    for row, i in enumerate(block):
-        moved[i] += step[i]
-        slopes[row] = (posterior.log_firings(torch.from_numpy(moved), view).numpy() - here) / step[i]
-        moved[i] = x[i]
+    slopes = np.empty((len(steps), len(here)))
+    for row, step in enumerate(steps):
+        moved, own = x.copy(), slice(*directions.indptr[row : row + 2])
+        moved[directions.indices[own]] += step * directions.data[own]
+        slopes[row] = (posterior.log_firings(torch.from_numpy(moved), view).numpy() - here) / step
     return stride * slopes @ slopes.T
 
 
@@ -93,16 +125,30 @@ def estimate_metric(
     jacobian: bool,
     rng: np.random.Generator,
     events: int = 0,
+    local_scale: np.ndarray | None = None,
 ) -> Metric:
-    """Diagonal, or with about this many `events` to estimate it from, full on the sampled sites not per node."""
-    prior, information = _prior_curvature(posterior, x, jacobian), _diagonal_information(posterior, x, rng)
+    """Diagonal, or with about this many `events` to estimate it from, full on the sampled sites not per node.
+
+    `local_scale` is a better estimate of the scales outside that block, if there is one.
+    """
+    hessian = _prior_hessian(posterior, x, jacobian)
+    prior, information = _prior_curvature(posterior, hessian), _diagonal_information(posterior, x, rng)
     scale = np.where(frozen, 0.0, (prior + information) ** -0.5)
+    if local_scale is not None:
+        scale = np.where(posterior.local & (local_scale > 0), local_scale, scale)
     block = np.flatnonzero(~posterior.local & ~posterior.learned & ~frozen & (events > 0))
     if not len(block):
-        return Metric(scale, block, np.empty((0, 0)))
-    precision = _block_information(posterior, x, block, STEP * scale, events)
+        return Metric(scale, block, np.empty((0, 0)), sparse.csc_array((len(x), 0)))
+    lean = _lean(posterior, block, scale, hessian)
+    directions = sparse.eye_array(len(x), format="csc")[:, block] + lean
+    precision = _block_information(posterior, x, directions, STEP * scale[block], events)
     # A sample can miss the few events that inform a parameter, which the diagonal estimate has all seen.
-    precision += np.diag(prior[block] + np.maximum(MIN_DIAGONAL * information[block] - precision.diagonal(), 0))
+    diagonal = prior[block] + np.maximum(MIN_DIAGONAL * information[block] - precision.diagonal(), 0)
+    leans = np.isin(block, list(posterior.ridges))
+    precision += np.diag(diagonal * ~leans)
+    leaning = directions[:, leans]
+    for column, row in enumerate(np.flatnonzero(leans)):
+        precision[row, leans] += hessian(leaning[:, [column]].toarray()[:, 0]) @ leaning
     spread = precision.diagonal() ** -0.5
     values, vectors = np.linalg.eigh(spread[:, None] * precision * spread)
-    return Metric(scale, block, spread[:, None] * (vectors / np.sqrt(np.maximum(values, 1e-10))) @ vectors.T)
+    return Metric(scale, block, spread[:, None] * (vectors / np.sqrt(np.maximum(values, 1e-10))) @ vectors.T, lean)

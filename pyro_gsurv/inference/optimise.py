@@ -6,7 +6,7 @@ Pyro has no L-BFGS. Its stock SVI takes 3.1 to 4.8 times as long to fit the same
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ START_LOOSENESS = 10  # multiplies the tolerances where the mode is only a start
 ROUND = 20  # steps between tests of convergence
 PATIENCE = 4  # rounds without gain after which the rate drops, even if the mean still drifts
 ROUND_TOLERANCE, COORDINATE_TOLERANCE = 0.5, 2e-3  # a round's gain in nats that no longer matters
-RATE_DROP, LAST_RATE = 3, 0.2  # so the third drop ends it
+RATES = (1.0, 1 / 3, 1 / 9)
 MOMENTUM, VARIANCE_MOMENTUM = 0.8, 0.95  # short memories, as a fit takes only about a hundred steps
 DAMPING = 0.1  # Adam's epsilon. In white coordinates a slope this small is flat.
 NODE_RATE = 0.35  # jitter in the nodes would pass for spread among them
@@ -149,11 +149,12 @@ def ascend(
     max_steps: int,
     rng: np.random.Generator,
     bar: Any,
+    rates: Sequence[float] = RATES,
 ) -> Optimum:
     """Adam in white coordinates, on the mode, or on the mean and the log scales of the default guide.
 
     The rate drops whenever a round has gained little and its average has stopped drifting, or several in a row have
-    gained little. The result is the average of the round that would lower it a third time.
+    gained little. The result is the average of the round that would lower it below the last of `rates`.
     """
     metric, free = at.metric, at.metric.scale > 0
     random = free & ~posterior.learned
@@ -165,8 +166,9 @@ def ascend(
     # Rows: the mean's shift, and for a guide the log of its stretch.
     state, first, second, average = np.zeros((4, 1 + variational, len(at.x)))
     values: list[float] = []
-    rate, best, stalls, converged = 1.0, -np.inf, 0, False
-    while len(values) < max_steps and not converged:
+    drops, best, stalls = 0, -np.inf, 0
+    while len(values) < max_steps and drops < len(rates):
+        rate = rates[drops]
         previous, average = average, np.zeros_like(state)
         for _ in range(length):
             likelihood = next(stream)
@@ -199,9 +201,9 @@ def ascend(
         stalls = stalls + 1 if gain < tolerance and np.isfinite(latest).all() else 0
         is_slow = rate == 1 and len(values) >= SLOW_ROUNDS * length and gain > max(5 * tolerance, SLOW_GAIN)
         if stalls >= PATIENCE or (stalls and drift < max(DRIFT * length * rate, MIN_DRIFT)):
-            converged, rate, stalls = rate < LAST_RATE, rate / RATE_DROP, 0
+            drops, stalls = drops + 1, 0
         elif is_slow and variational and likelihood is None:
             at = at._replace(x=at.x + _follow_valley(posterior, mean, metric.stretched(stretch), rng, bar) - mean)
     guide = metric.stretched(np.exp(average[1]) * random) if variational else metric
     losses = (*(() if variational else at.losses), *(-value for value in values))
-    return Optimum(at.x + metric.push(average[0]), guide, converged, at.steps + len(values), losses)
+    return Optimum(at.x + metric.push(average[0]), guide, drops == len(rates), at.steps + len(values), losses)

@@ -6,7 +6,20 @@ import math
 
 import numpy as np
 
-from pyro_gsurv.kernels.codes import DEGREE, IN, LATEST, OUT, Trigger
+from pyro_gsurv.kernels.codes import (
+    APPROACHED,
+    BEFORE_OUT,
+    DEGREE,
+    EVENTS,
+    FOLLOW_UPS,
+    IN,
+    LATEST,
+    OPENED,
+    OUT,
+    REPLIES,
+    SITTINGS,
+    Trigger,
+)
 from pyro_gsurv.kernels.compiling import inlined, kernel
 from pyro_gsurv.kernels.state import (
     CONTACTS,
@@ -78,12 +91,24 @@ def _age_node(schema: Schema, state: State, u: int, time: float) -> None:
         state.node_time[u, DEGREE] = time
         for h in range(len(schema.decay)):
             factor = math.exp(-schema.decay[h] * elapsed)
-            for way in range(4):
+            for way in range(state.node_sum.shape[2]):
                 state.node_sum[u, h, way] *= factor
 
 
+@inlined
+def _note_quickness(schema: Schema, state: State, u: int, v: int, time: float) -> None:
+    """Before any event of its timestamp is added: credit u→v with as much of this event as is no opening."""
+    edge = find_edge(state.lookup, u, v)
+    if edge >= 0:
+        latest = pair_time(state.edge_time, edge)
+        quick = max(1.0 - (time - latest) / schema.pause, 0.0)
+        kind = REPLIES if schema.directed and state.edge_time[reverse(edge)] == latest else FOLLOW_UPS
+        state.edge_record[edge, kind] += quick
+        state.record[kind] += quick
+
+
 @kernel
-def _record(schema: Schema, state: State, u: int, v: int, time: float, size: int) -> None:
+def _add_event(schema: Schema, state: State, u: int, v: int, time: float, size: int) -> None:
     """Add the event u→v. An undirected event is recorded both ways, and each adds to its source's degree only."""
     edge = find_edge(state.lookup, u, v)
     is_new = edge < 0
@@ -110,10 +135,22 @@ def _record(schema: Schema, state: State, u: int, v: int, time: float, size: int
     logged = state.sizes[N_LOGGED]
     if since_pair > 0 and not is_new:
         state.edge_pace[first_half(edge)] = 1 / since_pair
+    pace = state.edge_pace[first_half(edge)]
+    opening = 1 / max(pace * schema.pause, 1.0) / size
+    if state.node_time[u, OUT] < time:
+        state.node_time[u, BEFORE_OUT] = state.node_time[u, OUT]
+    sitting = opening * min((time - state.node_time[u, BEFORE_OUT]) / schema.pause, 1.0)
+    state.edge_record[edge, EVENTS] += 1.0
+    state.record[EVENTS] += 1.0
     for h in range(len(schema.decay)):
         factor = 0.0 if is_new else math.exp(-schema.decay[h] * since_pair)
         state.edge_sum[edge, h] = state.edge_sum[edge, h] * factor + 1.0
         state.edge_sum[reverse(edge), h] *= factor
+        state.edge_openings[edge, h] = state.edge_openings[edge, h] * factor + opening
+        state.edge_openings[reverse(edge), h] *= factor
+        state.node_sum[u, h, OPENED] += opening
+        state.node_sum[v, h, APPROACHED] += opening
+        state.node_sum[u, h, SITTINGS] += sitting
         state.node_sum[u, h, OUT] += 1.0
         state.node_sum[v, h, IN] += 1.0
         state.node_sum[u, h, DEGREE] += 1.0
@@ -141,12 +178,12 @@ def _restart(schema: Schema, state: State, clock: int, u: int, v: int, edge: int
         if state.spell_time[spell, 0] == time:  # one spell per timestamp
             return
         state.spell_time[spell, 1] = time
-    if trigger == Trigger.DYAD or trigger == Trigger.ACTIVITY:
-        opens = True
-    elif edge >= 0:
+    if trigger == Trigger.FOLLOW_UP or trigger == Trigger.REPLY:
         opens = (schema.directed and state.edge_time[reverse(edge)] == time) == (trigger == Trigger.REPLY)
-    else:
+    elif trigger == Trigger.SENDING or trigger == Trigger.RECEIVING:
         opens = (state.node_time[u, OUT] == time) == (trigger == Trigger.SENDING)
+    else:
+        opens = True
     live[key, clock] = open_spell(schema, state, clock, u, v, edge, time) if opens else -1
 
 
@@ -154,6 +191,11 @@ def _restart(schema: Schema, state: State, clock: int, u: int, v: int, edge: int
 def advance(schema: Schema, state: State, events: np.ndarray, first: int, stop: int, restart: bool) -> None:
     """Take in ``events[first:stop]``, sorted events that share one timestamp."""
     time = events[first].time
+    for row in range(first, stop):
+        u, v = events[row].source, events[row].target
+        _note_quickness(schema, state, u, v, time)
+        if not schema.directed and u != v:
+            _note_quickness(schema, state, v, u, time)
     message_end = first
     size = 1
     for row in range(first, stop):
@@ -162,9 +204,9 @@ def advance(schema: Schema, state: State, events: np.ndarray, first: int, stop: 
             while message_end < stop and events[message_end].source == u:
                 message_end += 1
             size = message_end - row
-        _record(schema, state, u, v, time, size)
+        _add_event(schema, state, u, v, time, size)
         if not schema.directed and u != v:
-            _record(schema, state, v, u, time, size)
+            _add_event(schema, state, v, u, time, size)
     for row in range(first, stop if restart else first):
         u, v = events[row].source, events[row].target
         if not (schema.watched[u] or schema.watched[v]):
@@ -172,7 +214,14 @@ def advance(schema: Schema, state: State, events: np.ndarray, first: int, stop: 
         edge = find_edge(state.lookup, u, v)
         for clock in range(len(schema.clocks)):
             trigger = schema.clocks[clock].trigger
-            if schema.clocks[clock].on_nodes:
+            if trigger == Trigger.OPENING:
+                if state.edge_pace[first_half(edge)] * schema.lapse < 1:
+                    _restart(schema, state, clock, u, -1, -1, time)
+                    _restart(schema, state, clock, u if schema.directed else v, -1, -1, time)
+            elif trigger == Trigger.BROADCASTING:
+                if state.edge[edge, SIZE] > 1:
+                    _restart(schema, state, clock, u, -1, -1, time)
+            elif schema.clocks[clock].on_nodes:
                 _restart(schema, state, clock, u, -1, -1, time)
                 _restart(schema, state, clock, v, -1, -1, time)
             else:

@@ -71,6 +71,9 @@ def exp(x: float) -> float:
     return y
 
 
+SERIES_LIMIT = 0.25  # up to here `small_log1p` is good to 1e-10
+
+
 @inlined
 def small_log1p(x: float) -> float:
     s = x / (2 + x)

@@ -6,8 +6,13 @@ from enum import IntEnum, auto
 
 import numpy as np
 
-OUT, IN, DEGREE, LATEST = range(4)
-"""A node's decayed sums: of events sent, received, either, and of each pair's latest event. Also its latest times."""
+WAYS = OUT, IN, DEGREE, LATEST, OPENED, APPROACHED, SITTINGS = range(7)
+"""A node's decayed sums: of events sent, received, either, of each pair's latest event, of openings sent and
+received, and of sittings. The first three also index its latest times."""
+BEFORE_OUT = 3  # the time at which it sent before its latest
+
+FOLLOW_UPS, REPLIES, EVENTS = range(3)
+"""A dyad's record: its quick follow-ups, its quick replies, and all its events."""
 
 
 class Code(IntEnum):
@@ -19,6 +24,7 @@ class Code(IntEnum):
     REVERSE_VOLUME = auto()
     COMMON_NEIGHBOURS = auto()
     PACE = auto()
+    RECORD = auto()
     SELF_LOOP = auto()
     CONTACTS = auto()
     MESSAGE_SIZE = auto()
@@ -39,6 +45,8 @@ class Trigger(IntEnum):
     REPLY = auto()  # v→u opens a spell that waits for u→v
     SENDING = auto()
     RECEIVING = auto()  # without sending at the same timestamp
+    OPENING = auto()  # a node's event to a new or lapsed partner. Only the next such event closes it.
+    BROADCASTING = auto()  # a node's message to several. Likewise.
     ACTIVITY = auto()  # any event of a node; its first spell has always been open
 
 
@@ -50,12 +58,15 @@ class Pool(IntEnum):
 
     SENT = auto()  # decayed volume u→v
     RECEIVED = auto()  # decayed volume v→u
+    OPENED = auto()  # decayed openings u→v
+    APPROACHED = auto()  # decayed openings v→u
     RECENT = auto()  # the decayed weight of the latest event between u and v
     PRESENT = auto()  # the decayed weight of v's latest sending, if v is among u's recent contacts
     ACTIVE = auto()  # v's decayed out-degree, except for u itself
     POPULAR = auto()  # v's decayed in-degree, likewise
     FRIENDS = auto()  # paths from u to v through recent contacts
     UNIFORM = auto()  # 1 over the number of candidates, with no further division
+    BASE = auto()  # the habit term's base rate u→v over its sum, which the history does not know
 
 
 CLOCK = np.dtype([("trigger", np.int64), ("features", np.int64), ("on_nodes", np.bool_)], align=True)
@@ -67,9 +78,10 @@ STATISTIC = np.dtype(
         ("cap", np.float64),
         ("center", np.float64),
         ("scale", np.float64),
-        ("typical", np.float64),  # this and the next two are a relative feature's `Traffic`, and otherwise 0
+        ("typical", np.float64),  # this and the next three are a relative feature's `Traffic`, and otherwise 0
         ("until", np.float64),
         ("final", np.float64),
+        ("power", np.float64),
         ("of_target", np.bool_),
         ("is_covariate", np.bool_),
     ],

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from pyro_gsurv.kernels.autograd import Gradients, exp, small_log1p, sum_over
+from pyro_gsurv.kernels.autograd import SERIES_LIMIT, Gradients, exp, small_log1p, sum_over
 from pyro_gsurv.kernels.compiling import inlined, kernel, vectorised
 
 TINY_SQUARE = 1e-24
 """Added under the root of a distance, whose gradient at zero is then zero."""
 
-SERIES_LIMIT = 0.25  # up to here `small_log1p` is good to 1e-10
 MAX_LOG = 300.0  # the product of two factors this large is still finite
 MIN_SHARED_PAIRS = 100_000  # fewer are summed faster than a second thread starts
 PAIRS_PER_ROUND = 200_000_000  # about a second's work, so that Ctrl-C is heard
@@ -76,6 +76,7 @@ def _latent_sum(
     runs: np.ndarray,
     weights: np.ndarray,
     both_ways: bool,
+    differentiate: bool,
     sums: np.ndarray,
     scratch: np.ndarray,
     sending: np.ndarray,
@@ -104,6 +105,8 @@ def _latent_sum(
             part, slopes = _add_softplus(receiving[u], sending[a:b], near, weights[run], d_sending[a:b], pull)
             sums[run] += part
             d_receiving[u] += slopes
+        if not differentiate:
+            continue
         for j in range(b - a):
             pull[j] /= distance[j]
         for d in range(len(position)):
@@ -115,22 +118,37 @@ def _latent_sum(
             d_position[d, u] -= moved
 
 
-def latent_sum(
-    runs: np.ndarray, weights: np.ndarray, both_ways: bool, sums: np.ndarray, *arrays: np.ndarray
-) -> tuple[float, Gradients]:
-    """The weighted sum of ``softplus(sending[u] + receiving[v] - distance)`` over runs (u, first v, last v + 1).
-
-    `arrays` are sending, receiving, and the positions as (dimensions, nodes). Each run's part is left in `sums`.
-    """
+def _run(
+    runs: np.ndarray, weights: np.ndarray, both_ways: bool, differentiate: bool, arrays: Sequence[np.ndarray]
+) -> tuple[np.ndarray, Gradients]:
+    sums = np.zeros(len(runs))
 
     def work(rows: slice, log_sending: np.ndarray, log_receiving: np.ndarray, *rest: np.ndarray) -> float:
         factors = np.exp(np.minimum([log_sending, log_receiving], MAX_LOG))
         scratch = np.empty((3, len(log_sending)))
-        _latent_sum(runs[rows], weights[rows], both_ways, sums[rows], scratch, *factors, *rest)
-        return sums[rows].sum()
+        _latent_sum(runs[rows], weights[rows], both_ways, differentiate, sums[rows], scratch, *factors, *rest)
+        return 0.0
 
     pairs = np.cumsum(runs[:, 2] - runs[:, 1])
     size = int(pairs[-1]) if len(pairs) else 0
     n_jobs = 1 if size < MIN_SHARED_PAIRS else 2 * (1 + size // PAIRS_PER_ROUND)
     bounds = [0, *np.searchsorted(pairs, size * np.arange(1, n_jobs) / n_jobs).tolist(), len(runs)]
-    return sum_over(list(map(slice, bounds, bounds[1:])), work, arrays)
+    return sums, sum_over(list(map(slice, bounds, bounds[1:])), work, arrays)[1]
+
+
+def latent_sum(runs: np.ndarray, weights: np.ndarray, both_ways: bool, *arrays: np.ndarray) -> tuple[float, Gradients]:
+    """The weighted sum of ``softplus(sending[u] + receiving[v] - distance)`` over runs (u, first v, last v + 1).
+
+    `arrays` are sending, receiving, and the positions as (dimensions, nodes).
+    """
+    sums, gradients = _run(runs, weights, both_ways, True, arrays)
+    return sums.sum(), gradients
+
+
+def run_sums(runs: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, Gradients]:
+    """As `latent_sum`, but each run's own sum. The gradients take a second pass."""
+
+    def gradients(outer: np.ndarray) -> Sequence[np.ndarray]:
+        return _run(runs, np.array(outer), False, True, arrays)[1](np.ones(()))
+
+    return _run(runs, np.ones(len(runs)), False, False, arrays)[0], gradients

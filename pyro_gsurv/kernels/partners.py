@@ -1,4 +1,4 @@
-"""Compiled partner rules: how much each pool favours a partner, and drawing from a mixture of pools.
+"""Compiled partner rules: how much each pool favours a partner.
 
 A rule with weights w gives partner v the probability ``w @ share(v) / sum(w @ share(x) for x at risk)``. `pools` has
 one row (pool, half-life) per weight. The picker is the source if `role` is 0, and the target if it is 1.
@@ -10,12 +10,11 @@ import math
 
 import numpy as np
 
-from pyro_gsurv.kernels.codes import IN, LATEST, OUT, Pool
+from pyro_gsurv.kernels.codes import APPROACHED, IN, LATEST, OPENED, OUT, Pool
 from pyro_gsurv.kernels.compiling import inlined, kernel
 from pyro_gsurv.kernels.state import (
     CONTACTS,
     HEAD,
-    N_LOGGED,
     NEXT,
     OTHER,
     RECENT,
@@ -35,13 +34,19 @@ BIPARTITE_WIDTH = 4  # of a path's second and third steps, so that three steps a
 
 
 @inlined
-def _of_contacts(pool: int) -> bool:
+def of_contacts(pool: int) -> bool:
     """Whether a pool holds only the picker's own contacts."""
-    return pool == Pool.SENT or pool == Pool.RECEIVED or pool == Pool.RECENT or pool == Pool.PRESENT
+    of_events = pool == Pool.SENT or pool == Pool.RECEIVED or pool == Pool.RECENT
+    return of_events or _of_openings(pool) or pool == Pool.PRESENT
 
 
 @inlined
-def _of_degrees(pool: int) -> bool:
+def _of_openings(pool: int) -> bool:
+    return pool == Pool.OPENED or pool == Pool.APPROACHED
+
+
+@inlined
+def of_degrees(pool: int) -> bool:
     return pool == Pool.ACTIVE or pool == Pool.POPULAR
 
 
@@ -50,16 +55,18 @@ def _way(pool: int) -> int:
     """The nodes' decayed sum that a pool is made of."""
     if pool == Pool.RECENT:
         return LATEST
+    if _of_openings(pool):
+        return OPENED if pool == Pool.OPENED else APPROACHED
     return OUT if pool == Pool.SENT or pool == Pool.ACTIVE else IN
 
 
 @inlined
-def _may_pick(schema: Schema, u: int, v: int, role: int, time: float) -> bool:
+def may_pick(schema: Schema, u: int, v: int, role: int, time: float) -> bool:
     return at_risk(schema, v, u, time) if role else at_risk(schema, u, v, time)
 
 
 @kernel
-def _list_path_ends(schema: Schema, state: State, u: int, path_ends: np.ndarray) -> int:
+def list_path_ends(schema: Schema, state: State, u: int, path_ends: np.ndarray) -> int:
     """List the far end of each path through recent contacts: two steps, or three (16, 4 and 4 wide) if bipartite."""
     n, first, width = 0, state.node[u, HEAD], BIPARTITE_WIDTH if schema.bipartite else RECENT
     for _ in range(RECENT):
@@ -88,7 +95,7 @@ def _list_path_ends(schema: Schema, state: State, u: int, path_ends: np.ndarray)
 
 
 @inlined
-def _contact_weight(schema: Schema, state: State, pool: int, h: int, u: int, edge: int, time: float) -> float:
+def contact_weight(schema: Schema, state: State, pool: int, h: int, u: int, edge: int, time: float) -> float:
     """The weight of one of u's half-edges in a pool of its own contacts."""
     v = state.edge[edge, OTHER]
     if pool == Pool.PRESENT:
@@ -96,8 +103,9 @@ def _contact_weight(schema: Schema, state: State, pool: int, h: int, u: int, edg
     weight = math.exp(-schema.decay[h] * (time - pair_time(state.edge_time, edge)))
     if pool == Pool.RECENT:
         return weight
-    backwards = pool == Pool.RECEIVED and v != u  # a self-loop is both sent and received
-    return weight * state.edge_sum[reverse(edge) if backwards else edge, h]
+    backwards = (pool == Pool.RECEIVED or pool == Pool.APPROACHED) and v != u  # a self-loop goes both ways
+    sums = state.edge_openings if _of_openings(pool) else state.edge_sum
+    return weight * sums[reverse(edge) if backwards else edge, h]
 
 
 @inlined
@@ -107,16 +115,16 @@ def _reach(state: State, pool: int, u: int) -> int:
 
 
 @kernel
-def _total_weight(schema: Schema, state: State, pool: int, h: int, u: int, time: float) -> float:
+def total_weight(schema: Schema, state: State, pool: int, h: int, u: int, time: float) -> float:
     """The sum of a decayed pool's weights over all nodes."""
-    if _of_degrees(pool):
+    if of_degrees(pool):
         return traffic(schema, state, h, time)
     if pool != Pool.PRESENT:
         return degree(schema, state, u, h, _way(pool), time)
     total, edge = 0.0, state.node[u, HEAD]
     for _ in range(RECENT):
         if edge >= 0:
-            total += _contact_weight(schema, state, pool, h, u, edge, time)
+            total += contact_weight(schema, state, pool, h, u, edge, time)
             edge = state.edge[edge, NEXT]
     return total
 
@@ -150,17 +158,17 @@ def share_row(
         for v in range(len(row)):
             row[v] = share
     elif pool == Pool.FRIENDS:
-        n = _list_path_ends(schema, state, u, path_ends)
+        n = list_path_ends(schema, state, u, path_ends)
         for i in range(n):
             row[path_ends[i]] += 1.0 / (1 + n)
-    elif _of_contacts(pool):
-        edge, scale = state.node[u, HEAD], 1.0 / (1.0 + _total_weight(schema, state, pool, h, u, time))
+    elif of_contacts(pool):
+        edge, scale = state.node[u, HEAD], 1.0 / (1.0 + total_weight(schema, state, pool, h, u, time))
         for _ in range(_reach(state, pool, u)):
             if edge >= 0:
-                row[state.edge[edge, OTHER]] = scale * _contact_weight(schema, state, pool, h, u, edge, time)
+                row[state.edge[edge, OTHER]] = scale * contact_weight(schema, state, pool, h, u, edge, time)
                 edge = state.edge[edge, NEXT]
     else:
-        scale = 1.0 / (1.0 + _total_weight(schema, state, pool, h, u, time))
+        scale = 1.0 / (1.0 + total_weight(schema, state, pool, h, u, time))
         for v in range(len(row)):
             if v != u and state.node_sum[v, h, _way(pool)] > 0:
                 row[v] = scale * degree(schema, state, v, h, _way(pool), time)
@@ -188,7 +196,7 @@ def mixture_row(
             for v in candidates:
                 row[v] += weights[k] * rows[1, v]
     for v in candidates:
-        if (schema.restricted or v == u) and not _may_pick(schema, u, v, role, time):
+        if (schema.restricted or v == u) and not may_pick(schema, u, v, role, time):
             row[v] = 0.0
         total += row[v]
     for v in range(len(row) if total > 0 else 0):
@@ -220,30 +228,32 @@ def shares(
     for k in range(len(pools)):
         pool, h = pools[k, 0], pools[k, 1]
         own, total = 0.0, 0.0
-        if schema.restricted:
+        if pool == Pool.BASE:
+            total = 1.0
+        elif schema.restricted:
             share_row(schema, state, pool, h, u, role, time, path_ends, row)
             own = row[v]
             for w in candidates:
-                if row[w] > 0 and _may_pick(schema, u, w, role, time):
+                if row[w] > 0 and may_pick(schema, u, w, role, time):
                     total += row[w]
         elif pool == Pool.UNIFORM:
             own = 1.0 / max(len(candidates), 1)
             total = 1.0 if schema.self_loops or position_in(candidates, u) < 0 else 1.0 - own
         elif pool == Pool.FRIENDS:
             if not repeated:
-                path_ends[MAX_PATHS] = _list_path_ends(schema, state, u, path_ends)
+                path_ends[MAX_PATHS] = list_path_ends(schema, state, u, path_ends)
             paths, found = path_ends[MAX_PATHS], 0
             for i in range(paths):
                 found += path_ends[i] == v
             own, total = found / (1 + paths), paths / (1 + paths)
         else:
-            weight = total = _total_weight(schema, state, pool, h, u, time)
-            if _of_contacts(pool):
+            weight = total = total_weight(schema, state, pool, h, u, time)
+            if of_contacts(pool):
                 if edge >= 0 and (pool != Pool.PRESENT or _is_recent(state, u, edge)):
-                    own = _contact_weight(schema, state, pool, h, u, edge, time)
+                    own = contact_weight(schema, state, pool, h, u, edge, time)
                 loop = -1 if schema.self_loops else find_edge(state.lookup, u, u)
                 if loop >= 0:  # a history may hold self-loops that the model does not
-                    total -= _contact_weight(schema, state, pool, h, u, loop, time)
+                    total -= contact_weight(schema, state, pool, h, u, loop, time)
             else:
                 own = degree(schema, state, v, h, _way(pool), time) if u != v else 0.0
                 total -= degree(schema, state, u, h, _way(pool), time)
@@ -253,57 +263,3 @@ def shares(
         if pool == Pool.UNIFORM and total == 0:  # v is no candidate yet, and nobody else is at risk
             total = own
         out[0, k], out[1, k] = own, total
-
-
-@kernel
-def draw_partner(
-    schema: Schema,
-    state: State,
-    pools: np.ndarray,
-    weights: np.ndarray,
-    u: int,
-    role: int,
-    time: float,
-    path_ends: np.ndarray,
-    scratch: np.ndarray,
-    rng: np.random.Generator,
-) -> int:
-    """Draw from the mixture over all nodes until the partner is at risk. The uniform pool makes that end."""
-    total, candidates = 0.0, schema.candidates[1 - role][: n_candidates(schema, 1 - role, time)]
-    for k in range(len(pools)):
-        pool, share = pools[k, 0], 1.0
-        if (_of_contacts(pool) or _of_degrees(pool)) and weights[k] > 0:
-            weight = _total_weight(schema, state, pool, pools[k, 1], u, time)
-            share = weight / (1 + weight)
-        total += weights[k] * share
-        scratch[k] = total
-    while True:
-        k, level = 0, rng.random() * total
-        while scratch[k] <= level and k < len(pools) - 1:
-            k += 1
-        pool, h, v = pools[k, 0], pools[k, 1], -1
-        if pool == Pool.UNIFORM:
-            v = candidates[int(rng.random() * len(candidates))]
-        elif pool == Pool.FRIENDS:
-            n = _list_path_ends(schema, state, u, path_ends)
-            i = int(rng.random() * (n + 1))
-            v = path_ends[i] if i < n else -1
-        elif _of_contacts(pool):
-            level, edge = rng.random() * _total_weight(schema, state, pool, h, u, time), state.node[u, HEAD]
-            while edge >= 0 and v < 0:
-                level -= _contact_weight(schema, state, pool, h, u, edge, time)
-                v = state.edge[edge, OTHER] if level < 0 else -1
-                edge = state.edge[edge, NEXT]
-        else:
-            low, high = 0, state.sizes[N_LOGGED] - 1
-            level = state.log_weight[high, h] - rng.standard_exponential()
-            while low < high:
-                middle = (low + high) >> 1
-                if state.log_weight[middle, h] < level:
-                    low = middle + 1
-                else:
-                    high = middle
-            v = state.log[low, 0] if pool == Pool.ACTIVE else state.log[low, 1]
-            v = v if v != u else -1
-        if v >= 0 and _may_pick(schema, u, v, role, time):
-            return v

@@ -35,6 +35,8 @@ class Schema(NamedTuple):
     restricted: bool  # whether `presence` or `allowed` excludes anything
     has_pairs: bool
     slack: float
+    pause: float  # this and the next are the design's
+    lapse: float
     side: np.ndarray  # (nodes,)
     candidates: tuple[np.ndarray, np.ndarray]  # for a source, and for a target, in order of joining
     joined: tuple[np.ndarray, np.ndarray]  # when each of those became a candidate; empty if all always were
@@ -48,6 +50,8 @@ class Schema(NamedTuple):
     attributes: np.ndarray  # (covariates, 2, nodes)
     relation_keys: np.ndarray  # sorted (covariate * nodes + source) * nodes + target
     relation_values: np.ndarray
+    given_keys: np.ndarray  # sorted source * nodes + target: dyads whose record a replicate is given
+    given_records: np.ndarray  # (those dyads + 1, 3): the last row is the whole network's
 
 
 class State(NamedTuple):
@@ -55,19 +59,22 @@ class State(NamedTuple):
 
     sizes: np.ndarray
     node: np.ndarray  # (nodes, 4)
-    node_time: np.ndarray  # (nodes, 3): latest sending, receiving, either
-    node_sum: np.ndarray  # (nodes, half-lives, 4)
+    node_time: np.ndarray  # (nodes, 4): latest sending, receiving, either, and the sending before
+    node_sum: np.ndarray  # (nodes, half-lives, ways)
     node_spell: np.ndarray  # (nodes, clocks): the open spell, or -1
     lookup: np.ndarray  # (a power of two, 2): open addressing, from a pair's key + 1 to its first half-edge
     edge: np.ndarray  # (half-edges, 4)
     edge_time: np.ndarray
     edge_pace: np.ndarray  # on a pair's first half-edge, 1 over its latest gap
     edge_sum: np.ndarray  # (half-edges, half-lives)
+    edge_openings: np.ndarray  # likewise
+    edge_record: np.ndarray  # (half-edges, 3)
     edge_spell: np.ndarray  # (half-edges, clocks)
     spell: np.ndarray  # (spells, 3): clock, source, target
     spell_time: np.ndarray  # (spells, 2): opened, closed
     spell_x: np.ndarray  # (spells, 1 + features): a leading 1, then the frozen features
     total: np.ndarray  # (half-lives + 1,): the decayed number of events, then the time of the latest
+    record: np.ndarray  # (3,): the whole network's
     log: np.ndarray  # (events, 2): every event, for drawing one by recency; has no rows unless simulating
     log_weight: np.ndarray  # (events, half-lives): log of the running sum of exp(decay * time)
 
@@ -123,7 +130,7 @@ def dyad_edge(schema: Schema, state: State, u: int, v: int) -> int:
 def n_candidates(schema: Schema, role: int, time: float) -> int:
     """How many of the candidates for a source (0) or a target (1) have joined by this time."""
     joined = schema.joined[role]
-    return _rank(joined, time - schema.slack) if len(joined) else len(schema.candidates[role])
+    return rank(joined, time - schema.slack) if len(joined) else len(schema.candidates[role])
 
 
 @inlined
@@ -132,7 +139,7 @@ def pair_time(edge_time: np.ndarray, edge: int) -> float:
 
 
 @kernel
-def _rank(keys: np.ndarray, key: float) -> int:
+def rank(keys: np.ndarray, key: float) -> int:
     """How many of the sorted keys are below this one."""
     low, high = 0, len(keys)
     while low < high:
@@ -146,8 +153,8 @@ def _rank(keys: np.ndarray, key: float) -> int:
 
 @kernel
 def position_in(keys: np.ndarray, key: int) -> int:
-    rank = _rank(keys, key)
-    return rank if rank < len(keys) and keys[rank] == key else -1
+    below = rank(keys, key)
+    return below if below < len(keys) and keys[below] == key else -1
 
 
 @kernel

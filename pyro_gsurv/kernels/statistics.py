@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pyro_gsurv.kernels.codes import DEGREE, OUT, Code
+from pyro_gsurv.kernels.codes import DEGREE, EVENTS, OUT, REPLIES, Code
 from pyro_gsurv.kernels.compiling import inlined, kernel
 from pyro_gsurv.kernels.state import (
     CONTACTS,
@@ -24,6 +24,8 @@ from pyro_gsurv.kernels.state import (
     position_in,
     reverse,
 )
+
+PRIOR_EVENTS = 5.0  # a dyad's record starts as this many events at the whole network's rate
 
 
 @kernel
@@ -101,6 +103,23 @@ def _sent_last(state: State, u: int) -> bool:
     return state.node[u, HEAD] >= 0 and state.node_time[u, OUT] == state.node_time[u, DEGREE]
 
 
+@kernel
+def _record(schema: Schema, state: State, kind: int, u: int, v: int, edge: int) -> float:
+    """The odds that u→v came quickly after an earlier u→v, or for replies v→u, in percent of the network's odds."""
+    quick, chances, given = 0.0, 0.0, schema.given_records
+    if edge >= 0:
+        prompting = reverse(edge) if kind == REPLIES else edge
+        is_pending = state.edge_time[prompting] == pair_time(state.edge_time, edge)
+        quick, chances = state.edge_record[edge, kind], state.edge_record[prompting, EVENTS] - is_pending
+    if len(schema.given_keys):
+        own = position_in(schema.given_keys, u * len(schema.side) + v)
+        other = position_in(schema.given_keys, v * len(schema.side) + u) if kind == REPLIES else own
+        quick += given[own, kind] if own >= 0 else 0.0
+        chances += given[other, EVENTS] if other >= 0 and (u != v or kind != REPLIES) else 0.0
+    usual = (state.record[kind] + given[-1, kind] + 1) / (state.record[EVENTS] + given[-1, EVENTS] + 2)
+    return 100 * (quick / usual + PRIOR_EVENTS) / (max(chances - quick, 0.0) / (1 - usual) + PRIOR_EVENTS)
+
+
 @inlined
 def _raw(schema: Schema, state: State, row: Any, cap: float, u: int, v: int, edge: int, time: float) -> float:
     code, h = row.code, row.column
@@ -128,6 +147,8 @@ def _raw(schema: Schema, state: State, row: Any, cap: float, u: int, v: int, edg
         return _sent_last(state, u)
     if code == Code.MESSAGE_SIZE and v < 0:
         return max(state.node[u, LAST_SIZE] if _sent_last(state, u) else 0, state.node[u, INCOMING_SIZE])
+    if code == Code.RECORD:
+        return _record(schema, state, row.way, u, v, edge)
     if edge < 0:  # the rest describe the pair's own events
         return 0.0
     latest = pair_time(state.edge_time, edge)
@@ -152,5 +173,6 @@ def statistic(schema: Schema, state: State, row: Any, u: int, v: int, edge: int,
     factor = 1.0
     if row.typical:
         factor = row.typical / (max(traffic(schema, state, row.column, time), 1.0) if time <= row.until else row.final)
+        factor = factor if row.power == 1 else factor**row.power
     value = factor * _raw(schema, state, row, row.cap / factor, u, v, edge, time)
     return (math.log(1.0 + min(value, row.cap)) - row.center) / row.scale

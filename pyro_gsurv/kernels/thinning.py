@@ -2,7 +2,8 @@
 
 Ogata's thinning by superposition. Every open spell has one proposal in a priority queue, drawn from a bound on its
 hazard. A piecewise constant hazard is its own bound, so a proposal is rejected only if its spell has closed or its dyad
-is not at risk. On a grid, the events of a tick are stamped with its end and do not see each other.
+is not at risk. A habit's rate only decays during a spell, so its present value bounds it. On a grid, the events of a
+tick are stamped with its end and do not see each other.
 """
 
 from __future__ import annotations
@@ -15,7 +16,8 @@ import numpy as np
 
 from pyro_gsurv.kernels.advancing import advance
 from pyro_gsurv.kernels.compiling import inlined, kernel
-from pyro_gsurv.kernels.partners import draw_partner
+from pyro_gsurv.kernels.picking import IN_PYTHON, BasePool, GivenContacts, draw_partner
+from pyro_gsurv.kernels.piecewise import rise
 from pyro_gsurv.kernels.state import N_SPELLS, Schema, State, at_risk, dyad_edge
 
 
@@ -36,8 +38,10 @@ TERM = np.dtype(
         ("clock", np.int64),
         ("role", np.int64),
         ("pieces", np.int64),  # 0 if Python proposes its firings
+        ("futility", np.float64),  # of a hazard that fades
         ("broadcasts", np.bool_),
         ("picks_in_python", np.bool_),
+        ("is_open", np.bool_),  # whether its rule takes the habit term's openness
     ],
     align=True,
 )
@@ -45,9 +49,21 @@ TERM = np.dtype(
 COMMITTED, PENDING, QUEUED, PROPOSED, ASKED, FIRINGS, ROOM, NEXT_ARRIVAL, NEXT_OWN, PICKER, PICKING, PICKS = range(12)
 NOW, STAMP = range(2)  # Progress.times
 
+NOBODY = -1  # the target of an arrival that is a firing of its source's habit
 ON_TICK = 1e-6  # a time this share of a tick past the tick's end is there by rounding
 # Repeats within a tick are no events, so the cap alone would not end a tick whose rate is vast.
 FIRINGS_PER_EVENT, SPARE_FIRINGS = 50, 100_000
+
+
+class Habits(NamedTuple):
+    """The habit term's own parameters."""
+
+    term: int  # its row among the clock terms, or -1 if there is none
+    broadcast_term: int
+    decays: np.ndarray  # of the sittings that its spells freeze
+    openness: np.ndarray  # (nodes,)
+    broadcasting: np.ndarray  # (nodes,): the chance that a firing is a broadcast
+    base: BasePool
 
 
 class Parameters(NamedTuple):
@@ -61,8 +77,9 @@ class Parameters(NamedTuple):
     stepwise: bool  # whether to return after every timestamp
     terms: np.ndarray  # of TERM
     edges: np.ndarray
+    widths: np.ndarray  # of a fading hazard's pieces, as `piecewise` takes them, and otherwise 0
     coefficients: np.ndarray
-    frailty: np.ndarray  # (terms, nodes)
+    frailty: np.ndarray  # (terms, 2, nodes): of a spell's source and of its target
     bin_start: float
     bin_width: float
     running: np.ndarray  # (terms, bins + 1): the calendar factor's integral
@@ -71,6 +88,8 @@ class Parameters(NamedTuple):
     weights: np.ndarray
     sizes: np.ndarray
     size_levels: np.ndarray  # cumulative chances
+    habits: Habits
+    given: GivenContacts
 
 
 class Progress(NamedTuple):
@@ -83,6 +102,7 @@ class Progress(NamedTuple):
     asked: np.ndarray  # rows of (spell * terms + term, low, high) for Python to propose
     path_ends: np.ndarray
     scratch: np.ndarray
+    last_broadcast: np.ndarray  # (nodes,): its timestamp
 
 
 @kernel
@@ -117,6 +137,47 @@ def _exposure(parameters: Parameters, term: int, time: float) -> float:
 
 
 @kernel
+def _time_at(parameters: Parameters, term: int, level: float, low: float, high: float) -> float:
+    """The time in (low, high] at which `_exposure` reaches this level."""
+    a = max(int((low - parameters.bin_start) / parameters.bin_width), 0)
+    b = min(int((high - parameters.bin_start) / parameters.bin_width), parameters.running.shape[1] - 2)
+    while a < b:
+        middle = (a + b + 1) >> 1
+        a, b = (middle, b) if parameters.running[term, middle] <= level else (a, middle - 1)
+    a = min(a, b)
+    share = (level - parameters.running[term, a]) / (parameters.running[term, a + 1] - parameters.running[term, a])
+    time = parameters.bin_start + (a + share) * parameters.bin_width
+    return min(time, high) if time > low else np.nextafter(low, np.inf)
+
+
+@inlined
+def _habit_rate(parameters: Parameters, state: State, spell: int, time: float) -> float:
+    """The part of a node's rate that follows its sittings, before the calendar."""
+    habits, rate = parameters.habits, 0.0
+    for j in range(len(habits.decays)):
+        decayed = math.exp(-habits.decays[j] * (time - state.spell_time[spell, 0]))
+        rate += parameters.coefficients[habits.term, 0, 1 + j] * math.expm1(state.spell_x[spell, 1 + j]) * decayed
+    return rate
+
+
+@kernel
+def _next_habit(
+    parameters: Parameters, state: State, spell: int, low: float, high: float, rng: np.random.Generator
+) -> float:
+    term = parameters.habits.term
+    rate, last = _habit_rate(parameters, state, spell, low), _exposure(parameters, term, high)
+    while rate > 0:
+        level = _exposure(parameters, term, low) + rng.standard_exponential() / rate
+        if level >= last:
+            break
+        low, bound = _time_at(parameters, term, level, low, high), rate
+        rate = _habit_rate(parameters, state, spell, low)
+        if rng.random() * bound < rate:
+            return low
+    return np.inf
+
+
+@kernel
 def _propose(
     parameters: Parameters,
     state: State,
@@ -134,35 +195,38 @@ def _propose(
         low, high = max(low, parameters.intervals[role, u, 0]), min(high, parameters.intervals[role, u, 1])
     if low >= high:
         return
+    if term == parameters.habits.term:
+        time = _next_habit(parameters, state, spell, low, high, rng)
+        if time < np.inf:
+            push(progress, time, key)
+        return
     if parameters.terms[term].pieces == 0:
         row = progress.counts[ASKED]
         progress.asked[row, 0], progress.asked[row, 1], progress.asked[row, 2] = key, low, high
         progress.counts[ASKED] += 1
         return
+    pieces = parameters.terms[term].pieces
+    if parameters.widths[term, 0] and opened + parameters.edges[term, pieces - 1] <= low:  # it has faded
+        return
     remaining, level = rng.standard_exponential(), _exposure(parameters, term, low)
-    v = u if parameters.directed or state.spell[spell, 2] < 0 else state.spell[spell, 2]
-    shift = (parameters.frailty[term, u] + parameters.frailty[term, v]) / 2
-    for piece in range(parameters.terms[term].pieces):
-        stop = min(opened + parameters.edges[term, piece + 1], high)
-        if stop <= low:
+    v = u if state.spell[spell, 2] < 0 else state.spell[spell, 2]
+    shift = parameters.frailty[term, 0, u] + parameters.frailty[term, 1, v]
+    odds, futility = 0.0, parameters.terms[term].futility
+    for piece in range(pieces):
+        stop, width = min(opened + parameters.edges[term, piece + 1], high), parameters.widths[term, piece]
+        if stop <= low and not width:
             continue
         predictor = shift
         for f in range(parameters.coefficients.shape[2]):
             predictor += state.spell_x[spell, f] * parameters.coefficients[term, piece, f]
-        rate, reached = math.exp(predictor), _exposure(parameters, term, stop)
+        rate = math.exp(predictor)
+        if width:
+            rate, odds = math.log1p(rise(odds, rate * width, futility)) / width, odds + rate * width
+        if stop <= low:
+            continue
+        reached = _exposure(parameters, term, stop)
         if rate * (reached - level) >= remaining:
-            level += remaining / rate
-            a = max(int((low - parameters.bin_start) / parameters.bin_width), 0)
-            b = min(int((stop - parameters.bin_start) / parameters.bin_width), parameters.running.shape[1] - 2)
-            while a < b:
-                middle = (a + b + 1) >> 1
-                a, b = (middle, b) if parameters.running[term, middle] <= level else (a, middle - 1)
-            a = min(a, b)
-            share = (level - parameters.running[term, a]) / (
-                parameters.running[term, a + 1] - parameters.running[term, a]
-            )
-            time = parameters.bin_start + (a + share) * parameters.bin_width
-            push(progress, min(time, stop) if time > low else np.nextafter(low, np.inf), key)
+            push(progress, _time_at(parameters, term, level + remaining / rate, low, stop), key)
             return
         remaining, level, low = remaining - rate * (reached - level), reached, stop
 
@@ -200,7 +264,67 @@ def _distinct(events: np.ndarray) -> int:
     return n
 
 
+@inlined
+def _draw_size(parameters: Parameters, rng: np.random.Generator) -> int:
+    """How many partners a broadcast draws."""
+    level, i = rng.random(), 0
+    while parameters.size_levels[i] <= level and i < len(parameters.sizes) - 1:
+        i += 1
+    # Given that there is a draw, the first comes at a truncated exponential point; the rest are Poisson.
+    size, draws = parameters.sizes[i], 1
+    left = size + math.log1p(rng.random() * math.expm1(-size)) - rng.standard_exponential()
+    while left > 0:
+        draws, left = draws + 1, left - rng.standard_exponential()
+    return draws
+
+
 @kernel
+def _fire_node(
+    schema: Schema,
+    parameters: Parameters,
+    state: State,
+    progress: Progress,
+    u: int,
+    term: int,
+    rng: np.random.Generator,
+) -> None:
+    habits, stamp, draws = parameters.habits, progress.times[STAMP], 1
+    if term == habits.term and habits.broadcast_term >= 0 and rng.random() < habits.broadcasting[u]:
+        term = habits.broadcast_term
+    if parameters.terms[term].broadcasts:
+        if progress.last_broadcast[u] == stamp:  # a tick holds one broadcast of a node
+            progress.counts[FIRINGS] += 1
+            progress.counts[ROOM] -= 1
+            return
+        progress.last_broadcast[u] = stamp
+        draws = _draw_size(parameters, rng)
+    role = parameters.terms[term].role
+    openness = habits.openness[u] if parameters.terms[term].is_open else 1.0
+    for left in range(draws, 0, -1):
+        v = IN_PYTHON
+        if not parameters.terms[term].picks_in_python:
+            v = draw_partner(
+                schema,
+                state,
+                parameters.pools,
+                parameters.weights[term],
+                openness,
+                habits.base,
+                parameters.given,
+                u,
+                role,
+                stamp,
+                progress.path_ends,
+                progress.scratch,
+                rng,
+            )
+        if v == IN_PYTHON:
+            progress.counts[PICKER], progress.counts[PICKING], progress.counts[PICKS] = u, term, left
+            return
+        emit(schema, progress, v if role else u, u if role else v)
+
+
+@inlined
 def _fire(
     schema: Schema,
     parameters: Parameters,
@@ -216,40 +340,9 @@ def _fire(
         if at_risk(schema, u, v, stamp):
             emit(schema, progress, u, v)
         return
-    role, draws = parameters.terms[term].role, 1
-    if parameters.terms[term].broadcasts:
-        level, i = rng.random(), 0
-        while parameters.size_levels[i] <= level and i < len(parameters.sizes) - 1:
-            i += 1
-        # Given that there is a draw, the first comes at a truncated exponential point; the rest are Poisson.
-        left = (
-            parameters.sizes[i]
-            + math.log1p(rng.random() * math.expm1(-parameters.sizes[i]))
-            - rng.standard_exponential()
-        )
-        while left > 0:
-            draws, left = draws + 1, left - rng.standard_exponential()
-    elif parameters.tick:
-        _propose(
-            parameters, state, progress, spell, term, time, stamp, rng
-        )  # a node can pick several partners within a tick
-    if parameters.terms[term].picks_in_python:
-        progress.counts[PICKER], progress.counts[PICKING], progress.counts[PICKS] = u, term, draws
-        return
-    for _ in range(draws):
-        v = draw_partner(
-            schema,
-            state,
-            parameters.pools,
-            parameters.weights[term],
-            u,
-            role,
-            stamp,
-            progress.path_ends,
-            progress.scratch,
-            rng,
-        )
-        emit(schema, progress, v if role else u, u if role else v)
+    if parameters.tick and not parameters.terms[term].broadcasts:  # a node can pick several partners within a tick
+        _propose(parameters, state, progress, spell, term, time, stamp, rng)
+    _fire_node(schema, parameters, state, progress, u, term, rng)
 
 
 @inlined
@@ -316,6 +409,10 @@ def proceed(
         if time == next_arrival:
             u, v = arrivals[counts[NEXT_ARRIVAL]].source, arrivals[counts[NEXT_ARRIVAL]].target
             counts[NEXT_ARRIVAL] += 1
+            if v == NOBODY:
+                if parameters.intervals[0, u, 0] < stamp - schema.slack <= parameters.intervals[0, u, 1]:
+                    _fire_node(schema, parameters, state, progress, u, parameters.habits.term, rng)
+                continue
             edge = dyad_edge(schema, state, u, v) if parameters.replacing_clock >= 0 else -1
             if at_risk(schema, u, v, stamp) and (edge < 0 or state.edge_spell[edge, parameters.replacing_clock] < 0):
                 emit(schema, progress, u, v)

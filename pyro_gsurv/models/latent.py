@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import pyro
 import pyro.distributions as dist
@@ -17,7 +18,7 @@ from pyro_gsurv.display import html_table
 from pyro_gsurv.models import priors
 from pyro_gsurv.models.data import Data
 from pyro_gsurv.models.priors import Axes, Recipe
-from pyro_gsurv.terms.base import LatentRate, euclidean, softplus
+from pyro_gsurv.terms.base import euclidean, softplus
 from pyro_gsurv.terms.calendar import Calendar
 
 MAX_DIMENSIONS = 256  # far more than any log informs
@@ -25,6 +26,14 @@ HARMONICS = [f"{wave} {k}" for k in range(1, 5) for wave in ("cos", "sin")]  # d
 WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 _ANGLES = torch.arange(1, 5)[:, None] * (torch.arange(24, dtype=torch.float64) + 0.5) * (2 * math.pi / 24)
 _WAVES = torch.stack([_ANGLES.cos(), _ANGLES.sin()], 1).reshape(len(HARMONICS), 24)
+
+
+Level = Callable[[torch.Tensor], torch.Tensor]
+"""Fixes the level of a calendar's log factors, which have a row per term, so that it stays with the terms."""
+
+
+def _mean_zero(logs: torch.Tensor) -> torch.Tensor:
+    return logs - logs.mean(-1, keepdim=True)
 
 
 def _words(prior: Any) -> str:
@@ -100,11 +109,6 @@ class LatentModel:
             "harmonic": HARMONICS if self.calendar and line.daily else [],
         }
 
-    def base(self, data: Data, calendar: Calendar | None, **parameters: Any) -> LatentRate:
-        """The base rate with these parameters, on all the covariates, with this model's distance and activation."""
-        functions: dict[str, Any] = {"distance": self.distance, "activation": self.activation}
-        return LatentRate(**parameters, covariates=data.context.covariate_names(), calendar=calendar, **functions)
-
 
 class Sampler:
     """``pyro.sample`` for a built-in model, which looks up each site's prior and labels by its name."""
@@ -112,21 +116,32 @@ class Sampler:
     def __init__(self, model: LatentModel, data: Data) -> None:
         self.model = model
         self.data = data
+        self.prefix = ""
         self.labels = data.memo((model, "labels"), partial(model.labels, data.context))
 
-    def __call__(self, name: str, loc: Any = 0.0, scale: torch.Tensor | None = None) -> Any:
-        """The site's value, or None if one of its dimensions does not apply.
+    def within(self, prefix: str) -> Sampler:
+        """The sampler of the sites whose names begin with this and an underscore."""
+        other = copy.copy(self)
+        other.prefix = f"{prefix}_"
+        return other
 
-        With a `scale`, its own prior is stretched by that, all along its last dimension, and moved to `loc`.
+    def __call__(self, name: str, loc: Any = 0.0, scale: torch.Tensor | None = None) -> Any:
+        """The site's value, or None if the model lacks it or one of its dimensions does not apply.
+
+        With a `scale`, which has the site's first dimension, its own prior is stretched by that and moved to `loc`.
         """
-        recipe = self.model.recipes[name]
-        if not all(self.labels[dimension] for dimension in (*recipe.dimensions, *recipe.needs)):
+        name = self.prefix + name
+        recipe = self.model.recipes.get(name)
+        if recipe is None or not all(self.labels[dimension] for dimension in (*recipe.dimensions, *recipe.needs)):
             return None
         axes = {dimension: self.labels[dimension] for dimension in recipe.dimensions}
         prior = self.data.memo((self.model, "prior", name), partial(self._prior, name, axes))
         if scale is not None:
-            prior = _stretched(prior, loc, scale.unsqueeze(-1) if axes else scale)
-        return pyro.sample(name, prior, infer=cast(Any, {"axes": axes, **recipe.infer})).double()
+            prior = _stretched(prior, loc, scale.unsqueeze(-1) if len(axes) > 1 else scale)
+        infer: Any = {"axes": axes, **recipe.infer}
+        if recipe.ridges is not None:
+            infer["ridges"] = partial(recipe.ridges, self.data.context, axes)
+        return pyro.sample(name, prior, infer=infer).double()
 
     def _prior(self, name: str, axes: Axes) -> Any:
         """With these labelled dimensions as its event shape."""
@@ -141,11 +156,11 @@ class Sampler:
                 f"The prior {name!r} does not broadcast to {dict(zip(axes, shape, strict=True))}."
             ) from error
 
-    def calendars(self, steps: Any, weekly: Any, harmonics: Any) -> Mapping[str, Calendar | None]:
+    def calendars(self, steps: Any, weekly: Any, harmonics: Any, level: Level = _mean_zero) -> Mapping[str, Any]:
         """Each term's calendar: a random walk, plus factors by weekday, plus harmonics of the hour."""
         if not self.model.calendar:
             return dict.fromkeys(self.labels["term"])
-        return _calendars(self.labels["term"], steps, weekly, harmonics)
+        return _calendars(self.labels["term"], steps, weekly, harmonics, level)
 
 
 def _stretched(prior: Any, loc: Any, scale: torch.Tensor) -> Any:
@@ -157,8 +172,8 @@ def _stretched(prior: Any, loc: Any, scale: torch.Tensor) -> Any:
     return dist.TransformedDistribution(prior.expand(scale.shape[: scale.dim() - dims]), stretch)
 
 
-def _calendars(terms: Sequence[str], steps: Any, weekly: Any, harmonics: Any) -> dict[str, Calendar]:
-    """From arrays with a row per term. Log factors average zero, so that levels stay with the terms."""
+def _calendars(terms: Sequence[str], steps: Any, weekly: Any, harmonics: Any, level: Level) -> dict[str, Calendar]:
+    """From arrays with a row for each of the first terms."""
     logs = {}
     if steps is not None:
         logs["trend"] = torch.nn.functional.pad(steps.cumsum(-1), (1, 0))
@@ -166,8 +181,11 @@ def _calendars(terms: Sequence[str], steps: Any, weekly: Any, harmonics: Any) ->
         logs["weekly"] = _around_base(weekly)
     if harmonics is not None:
         logs["daily"] = _around_base(harmonics @ _WAVES)
-    rows = {name: (log - log.mean(-1, keepdim=True)).unbind(-2) for name, log in logs.items()}
-    return {term: Calendar(**{name: row[i] for name, row in rows.items()}) for i, term in enumerate(terms)}
+    calendars = {term: Calendar() for term in terms}
+    for name, log in logs.items():
+        for calendar, row in zip(calendars.values(), level(log).unbind(-2), strict=False):
+            setattr(calendar, name, row)
+    return calendars
 
 
 def _around_base(cycles: torch.Tensor) -> torch.Tensor:

@@ -18,12 +18,13 @@ from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.history.history import History
 from pyro_gsurv.history.requests import Clock, Request
+from pyro_gsurv.models.rhythm import find_cycle
 from pyro_gsurv.statistics.covariates import Covariate
 from pyro_gsurv.statistics.features import KINDS, Feature, Traffic, catalogue, relative_catalogue
 
 CAP_QUANTILE = 0.9
 DEGREE_CAP_QUANTILE = 0.75  # absolute degrees let the whole network excite itself
-SHORT_CAP_QUANTILE = 0.995  # a long conversation is rare, and what follows one must be learned
+SHORT_CAP_QUANTILE = 0.995  # a long conversation or a large message is rare, and what follows one must be learned
 CONSTANT = 1e-3  # a logged feature with a smaller range does not vary
 RARE = 0.05  # one whose cap leaves it a smaller standard deviation is capped out of existence
 MIN_SCALE = 0.1  # so that standardising does not blow a rare feature up
@@ -36,8 +37,16 @@ GAP_SAMPLE = 4_000_000  # ends of events, from which the typical gap is taken
 MIN_TIE_RATIO = 2
 LONGEST_MESSAGE = DAY / 24  # a longer tick holds a whole sitting, however quiet its neighbours are
 
+MIN_DAYS = 1.25  # for a daily cycle: some hours must come twice, or it is all trend
+# A pause is this many typical gaps of a node, and a lapse of a pair. Much later than that, a habit would have brought
+# the next event anyway, and a prompt could not be told from it. Neither is longer than this share of the window.
+PAUSE_GAPS, LAPSE_GAPS, LONGEST_PROMPT = 0.1, 1.0, 0.05
+MIN_TICKS = 2  # so that a run of ticks is no series of openings
+
 TREND_PIECES = (3, 24)
 EVENTS_PER_PIECE = 200  # which give its level to 7%
+MAX_GROWTH = 1.5  # in events or in time, beyond which an update learns its design anew
+MAX_PIECES = MAX_GROWTH * TREND_PIECES[1]
 MAX_CUTS = 18
 CUT_RATIO = 1.8  # between successive cuts, where there are enough events
 # These three are just off round numbers, so that on tidy data no edge lands on an event or a gap, where rounding would
@@ -63,13 +72,19 @@ def _timeline(network: TemporalNetwork, unit: float | None, tick: float) -> Time
     per_tick = len(network) / (round(span / tick) + 1) if tick else 0.0
     # The same grid in another unit must give the very same numbers, so avoid a division that rounds differently.
     line = Timeline(network.axis, origin, unit, per_tick if math.isclose(per_tick * unit, tick) else tick / unit)
-    daily = network.axis.is_datetime and span >= 2 * DAY and tick <= DAY / 4
-    weekly = network.axis.is_datetime and span >= 7 * DAY and tick <= 2 * DAY
     time = line.encode(network.time[network.n_past :])
-    width, anchor = max(time[-1], span / unit / 2) / PLAIN_BINS, 0.0
-    if daily or weekly:
+    width, anchor, day = max(time[-1], span / unit / 2) / PLAIN_BINS, 0.0, 0.0
+    if network.axis.is_datetime:
+        day = DAY / unit
         local = network.axis.decode(np.array([origin]))[0]
-        width, anchor = DAY / 24 / unit, -((local.minute * 60 + local.second) * 1e9 + local.microsecond * 1e3) / unit
+        midnight = -((local.minute * 60 + local.second) * 1e9 + local.microsecond * 1e3) / unit
+    elif cycle := find_cycle(np.unique(time), line.tick):
+        day, midnight = cycle[0], cycle[1] - cycle[0]
+    daily = day > 0 and span / unit >= MIN_DAYS * day and tick / unit <= day / 4
+    weekly = day > 0 and span / unit >= 7 * day and tick / unit <= 2 * day
+    if daily or weekly:
+        width, anchor = day / 24, midnight
+        line = dataclasses.replace(line, day=0.0 if network.axis.is_datetime else day)
     if line.tick:
         width, anchor = max(1, round(width / line.tick)) * line.tick, (round(anchor / line.tick) - 1) * line.tick
     # Halfway between pieces of equal length and pieces of equal count, so that neither rushes nor lulls go unresolved.
@@ -103,7 +118,7 @@ def _traffic(context: Context, half_life: float, time: np.ndarray) -> Traffic:
 
 def _cap_quantile(feature: Feature, context: Context) -> float:
     kind = KINDS[feature.kind]
-    if kind.is_volume and feature.half_life == context.half_lives["short"]:
+    if kind.is_heavy_tailed or (kind.is_volume and feature.half_life == context.half_lives["short"]):
         return SHORT_CAP_QUANTILE
     return DEGREE_CAP_QUANTILE if kind.is_degree and feature.relative_to is None else CAP_QUANTILE
 
@@ -148,6 +163,21 @@ def _half_lives(time: np.ndarray, gaps: np.ndarray, span: float, tick: float) ->
     return {"short": short, "medium": math.sqrt(short * long), "long": long, "lasting": 0.6 * span}
 
 
+def _typical_gap(keys: np.ndarray, span: float) -> float:
+    """The mean gap of the key, a node or a pair, that has the median event."""
+    counts = np.unique(keys, return_counts=True)[1]
+    return span / float(np.quantile(counts, 0.5, weights=counts, method="inverted_cdf"))
+
+
+def _pause_and_lapse(events: np.ndarray, context: Context) -> dict[str, float]:
+    risk, span = context.risk, context.end - context.start
+    nodes = events["source"] if risk.bipartite else np.r_[events["source"], events["target"]]
+    pairs = risk.key(*np.sort([events["source"], events["target"]], 0))
+    lengths = {"pause": PAUSE_GAPS * _typical_gap(nodes, span), "lapse": LAPSE_GAPS * _typical_gap(pairs, span)}
+    shortest, longest = MIN_TICKS * context.timeline.tick, LONGEST_PROMPT * span
+    return {name: max(min(length, longest), shortest) * (1 + NUDGE) for name, length in lengths.items()}
+
+
 def _ties_by_chance(events: np.ndarray, context: Context, tied_share: float) -> bool:
     """Whether a source's events in one tick are hardly more common than its events to others in the next tick."""
     line = context.timeline
@@ -174,6 +204,26 @@ def require_whole(network: TemporalNetwork) -> None:
         raise ValueError(
             "This replicate hit its event cap, so it is not whole. Simulate again with a larger max_events."
         )
+
+
+def extend(fitted: Context, network: TemporalNetwork) -> tuple[Context, np.ndarray] | None:
+    """As `learn`, for a log that has grown, but with the fitted design and more pieces of its trend.
+
+    None if the log has outgrown that design.
+    """
+    line, design = fitted.timeline, fitted.design
+    if len(network) > MAX_GROWTH * design.learned_from or not math.isclose(network.tick, line.tick * line.unit):
+        return None
+    context, events = windows.observed(fitted, network)
+    has_new_loops = network.risk.self_loops and not fitted.risk.self_loops
+    cuts, typical = line.trend_cuts, design.span / (len(line.trend_cuts) + 1)
+    latest = max(cuts, default=fitted.start)
+    pieces = round((context.end - latest) / typical)
+    if has_new_loops or context.end - context.start > MAX_GROWTH * design.span or len(cuts) + pieces > MAX_PIECES:
+        return None
+    added = line.bins(np.linspace(latest, context.end, max(pieces, 1) + 1)[1:-1]) * line.bin_width + line.bin_start
+    line = dataclasses.replace(line, trend_cuts=(*cuts, *np.unique(added[added > latest]).tolist()))
+    return context.for_training().replace(timeline=line, max_events=windows.CAP_FACTOR * len(events)), events
 
 
 def learn(
@@ -208,12 +258,17 @@ def learn(
         if cuts is None
         else tuple(duration(c) / line.unit for c in cuts),
         max_events=windows.CAP_FACTOR * len(events),
+        traffic=len(events) / span,
+        learned_from=len(events),
         event_rate=len(events) / span / risk.n_dyads,
         new_dyad_rate=len(pd.unique(risk.key(events["source"], events["target"]))) / span / risk.n_dyads,
         largest_message=int(sizes.max()),
         broadcast_share=tied_share,
         ties_by_chance=_ties_by_chance(events, context, tied_share),
+        **_pause_and_lapse(events, context),
     )
+    if cuts is not None and len(cuts):  # prompts use all the user's own
+        context = context.replace(lapse=context.cuts[-1] * (1 + NUDGE))
     traffic = {name: _traffic(context, life, log["time"]) for name, life in lives.items()}
     features = _scaled(context, catalogue(lives) | relative_catalogue(lives, traffic), log)
     return context.replace(features=features), events

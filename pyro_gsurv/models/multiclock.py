@@ -1,4 +1,4 @@
-"""The model to reach for: clocks on pairs and on nodes, broadcasts, and calendar time."""
+"""The model to reach for: lasting habits, plus prompts that fade."""
 
 from __future__ import annotations
 
@@ -11,132 +11,158 @@ import pyro
 import torch
 
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.models import multiclock_labels, priors
+from pyro_gsurv.models import multiclock_labels, multiclock_priors
 from pyro_gsurv.models.data import Data
 from pyro_gsurv.models.latent import LatentModel, Sampler
-from pyro_gsurv.models.priors import Axes, Recipe
+from pyro_gsurv.models.multiclock_labels import habit_half_lives, prompt_cuts
+from pyro_gsurv.models.multiclock_priors import CLOCK_SITES
+from pyro_gsurv.models.priors import Axes
 from pyro_gsurv.process.distribution import NetworkProcess
 from pyro_gsurv.terms.broadcast import Broadcast
 from pyro_gsurv.terms.choices import PartnerRule
-from pyro_gsurv.terms.hazards import PiecewiseConstant
+from pyro_gsurv.terms.habit import Habit
+from pyro_gsurv.terms.hazards import Fading
 from pyro_gsurv.terms.named_clocks import PairClock, ReceiverClock, SenderClock
+from pyro_gsurv.terms.term import Term
 
-
-def _hazard_sites(clock: str) -> dict[str, Recipe]:
-    hazard, feature = f"{clock}_hazard", f"{clock}_feature"
-    return {
-        f"{clock}_baseline": priors.BASELINE.over(hazard, "piece"),
-        f"{clock}_effects": priors.EFFECTS.over(hazard, feature),
-        f"{clock}_change": priors.CHANGE.over(hazard, "shape", feature),
-    }
-
-
-CLOCK_SITES = {
-    "pair": _hazard_sites("pair"),
-    "sender": _hazard_sites("sender") | {"sender_pools": priors.POOLS.over("sender_hazard", "sender_pool")},
-    "receiver": _hazard_sites("receiver") | {"receiver_pools": priors.POOLS.over("receiver_hazard", "receiver_pool")},
-    "broadcast": _hazard_sites("broadcast")
-    | {
-        # One rule for all draws lets `probability` sum over recipients once, instead of once per draw.
-        "broadcast_pools": priors.POOLS.over("broadcast_hazard", "broadcast_pool", infer=priors.POINT),
-        "broadcast_sizes": priors.SIZES.over("size"),
-    },
-}
+AWAKE = 2.0  # log odds: an average hour takes a tenth off a prompt, and only a quiet one much more
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MultiClock(LatentModel):
-    """The base rate, plus piecewise constant hazards on several clocks.
+    """Habits, which last, plus prompts on several clocks, which fade.
 
     Beyond the options of `LatentModel`, `clocks` chooses among pair, sender, receiver and broadcast. What the log
     cannot show is left out: replies unless it is directed, and broadcasts unless 1% of its events are in messages with
     several recipients and its grid is fine enough to tell. With `broadcasts` they stay, however coarse the grid.
+
+    `features` lists the prompts' features, as names or statistics, in place of the default ones. A node's clock takes
+    those that describe a node. Covariates are added.
     """
 
     calendar: bool = True
     clocks: tuple[str, ...] = ("pair", "sender", "broadcast")
     broadcasts: bool = False
+    features: Sequence[Any] | None = None
 
     ignores_window = True
-    recipes = {
-        "offset": priors.NEW_DYAD_OFFSET,
-        **priors.NODES,
-        **priors.RECEPTIVITY,
-        **{name: recipe for sites in CLOCK_SITES.values() for name, recipe in sites.items()},
-        **priors.CALENDAR,
-    }
+    recipes = multiclock_priors.RECIPES
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not set(self.clocks) <= set(CLOCK_SITES):
             raise ValueError(f"clocks must be a tuple drawn from {tuple(CLOCK_SITES)}, not {self.clocks!r}.")
+        if self.features is not None:
+            if isinstance(self.features, str):
+                raise TypeError(f"features must be a list of names or statistics, not {self.features!r}.")
+            object.__setattr__(self, "features", tuple(self.features))
 
     def __call__(self, data: Data) -> torch.Tensor:
-        """λ_uv = base_uv + pair_uv + sender_u · π(v | u) + receiver_v · π(u | v) + broadcast_u · reach(v | u).
+        """λ_uv = activity_u · π(v | u) + pair_uv + sender_u · π(v | u) + receiver_v · π(u | v) + broadcasts.
 
-        Each term has a calendar. `sample` gives None for a site that does not apply to the log or the options.
+        `sample` gives None for a site that does not apply to the log or the options.
         """
-        sample, risk = Sampler(self, data), data.context.risk
-        labels, two_way = sample.labels, risk.directed and not risk.bipartite
-        calendar = sample.calendars(sample("trend", scale=sample("trend_scale")), sample("weekly"), sample("daily"))
+        sample, context = Sampler(self, data), data.context
+        trend_scale = sample("trend_scale")
+        calendar = sample.calendars(sample("trend", scale=trend_scale), sample("weekly"), sample("daily"), _bounded)
 
-        # Centring the nodes on the offset leaves it nearly independent of them in the posterior, as the guide assumes.
         offset = sample("offset")
         embedding_scale = sample("embedding_scale")
-        sociality_scale = sample("sociality_scale")
-        receptivity_scale = sample("receptivity_scale") if two_way else None
+        scale = {name: sample(f"{name}_scale") for name in ("sociality", "receptivity", "openness", "broadcasting")}
+        broadcasting = sample("broadcasting_offset")
         with data.nodes:
-            position = sample("embedding") * embedding_scale if self.dimensions else None
-            sociality = sample("sociality", offset, sociality_scale)
-            receptivity = sample("receptivity", offset, receptivity_scale) if two_way else None
-        loop = sample("loop") if risk.self_loops else None
-        nodes = {"sociality": sociality, "receptivity": receptivity, "position": position}
-        terms: list[Any] = [self.base(data, calendar["base"], **nodes, loop=loop, effects=sample("base_effects"))]
+            nodes = {
+                "position": sample("embedding") * embedding_scale if self.dimensions else None,
+                "sociality": sample("sociality", offset, scale["sociality"]),
+                "receptivity": sample("receptivity", scale=scale["receptivity"]),
+                "openness": sample("openness", scale=scale["openness"]),
+                "broadcasting": sample("broadcasting", broadcasting, scale["broadcasting"]),
+            }
+        terms: list[Term] = [
+            Habit(
+                **nodes,
+                partners=_rule(sample.labels["base_pool"], sample("base_pools"), "base"),
+                half_lives=habit_half_lives(context),
+                persistence=_below_one(sample("persistence"), context),
+                loop=sample("loop") if context.risk.self_loops else None,
+                covariates=context.covariate_names(),
+                effects=sample("base_effects"),
+                calendar=calendar["base"],
+                drift=None if trend_scale is None else trend_scale[..., 0],
+                distance=self.distance,
+                activation=self.activation,
+            )
+        ]
+        for clock in sample.labels["term"][1:]:
+            terms += self._prompts(clock, sample.within(clock), data, calendar[clock])
+        return pyro.sample("events", NetworkProcess(terms, context), obs=data.events)
 
-        if "pair" in calendar:
-            sites = sample("pair_baseline"), sample("pair_effects"), sample("pair_change")
-            hazards = _hazards(labels["pair_hazard"], data.cuts, *sites)
-            terms += PairClock(**hazards, features=labels["pair_feature"], calendar=calendar["pair"])
-        if "sender" in calendar:
-            sites = sample("sender_baseline"), sample("sender_effects"), sample("sender_change")
-            hazards = _hazards(labels["sender_hazard"], data.cuts, *sites)
-            rules = _rules(labels["sender_pool"], sample("sender_pools"))
-            features = labels["sender_feature"]
-            terms += SenderClock(**hazards, features=features, partners=rules, calendar=calendar["sender"])
-        if "receiver" in calendar:
-            sites = sample("receiver_baseline"), sample("receiver_effects"), sample("receiver_change")
-            hazards = _hazards(labels["receiver_hazard"], data.cuts, *sites)
-            rules = _rules(labels["receiver_pool"], sample("receiver_pools"))
-            features = labels["receiver_feature"]
-            terms += ReceiverClock(**hazards, features=features, partners=rules, calendar=calendar["receiver"])
-        if "broadcast" in calendar:
-            sites = sample("broadcast_baseline"), sample("broadcast_effects"), sample("broadcast_change")
-            (hazard,) = _hazards(labels["broadcast_hazard"], data.cuts, *sites).values()
-            sizes = labels["size"], sample("broadcast_sizes")
-            (rule,) = _rules(labels["broadcast_pool"], sample("broadcast_pools"))
-            features = labels["broadcast_feature"]
-            terms.append(Broadcast(hazard, *sizes, features, partners=rule, calendar=calendar["broadcast"]))
-        return pyro.sample("events", NetworkProcess(terms, data.context), obs=data.events)
+    def _prompts(self, clock: str, sample: Sampler, data: Data, calendar: Any) -> list[Term]:
+        """One clock's terms: log hazard = level + baseline[piece] + effects · features + the nodes' frailties."""
+        scale, target_scale = sample("frailty_scale"), sample("target_frailty_scale")
+        with data.nodes:
+            frailty, target_frailty = sample("frailty", scale=scale), sample("target_frailty", scale=target_scale)
+        # A log-normal frailty has the mean exp(scale² / 2), which must not raise the hazard.
+        level = sample("level") - sum(one.square() for one in (scale, target_scale) if one is not None) / 2
+        baseline = level.unsqueeze(-1) + sample("baseline")
+        coefficients = _coefficients(baseline, sample("effects"), sample("change"), sample("covariates"))
+        futility, pools, sizes = sample("futility"), sample("pools"), sample("sizes")
+
+        labels, terms = sample.labels, list[Term]()
+        for i, kind in enumerate(labels[f"{clock}_hazard"]):
+            hazard = Fading(prompt_cuts(data.context), coefficients[..., i, :, :], futility[..., i])
+            features = [*labels[f"{clock}_statistic"], *labels[f"{clock}_covariate"]]
+            own: dict[str, Any] = {"features": features, "calendar": calendar, "frailty": frailty[..., i]}
+            own["hazard" if clock == "broadcast" else kind] = hazard
+            if clock == "pair":
+                target = None if target_frailty is None else target_frailty[..., i]
+                terms += PairClock(**own, target_frailty=target)
+                continue
+            rule = _rule(labels[f"{clock}_pool"], pools[..., i, :], "base" if clock == "sender" else "uniform")
+            if clock == "broadcast":
+                terms.append(
+                    Broadcast(**own, sizes=labels["size"], weights=sizes, partners=rule, trigger="broadcasting")
+                )
+            else:
+                terms += (SenderClock if clock == "sender" else ReceiverClock)(**own, partners=rule)
+        return terms
 
     def labels(self, context: Context) -> Axes:
-        return super().labels(context) | multiclock_labels.labels(context, self.clocks, self.broadcasts)
+        return super().labels(context) | multiclock_labels.labels(context, self.clocks, self.broadcasts, self.features)
 
     def _unused(self) -> set[str]:
-        return super()._unused().union(*(sites for clock, sites in CLOCK_SITES.items() if clock not in self.clocks))
+        unused = (sites for clock, sites in CLOCK_SITES.items() if clock not in self.clocks)
+        return set().union(*unused, () if self.calendar else multiclock_priors.CALENDAR)
 
 
-def _hazards(kinds: list[str], cuts: Sequence[float], baseline: Any, effects: Any, change: Any) -> dict[str, Any]:
-    """One hazard per kind. Each piece has its own baseline, and effects change smoothly from piece to piece."""
-    coefficients = baseline.unsqueeze(-1)
+def _bounded(logs: torch.Tensor) -> torch.Tensor:
+    """From log factors with a row per term. The habit's average 1. A prompt's stay below 1, to keep its bound."""
+    habit, prompts = logs[..., :1, :], logs[..., 1:, :]
+    prompts = torch.nn.functional.logsigmoid(prompts - prompts.mean(-1, keepdim=True) + AWAKE)
+    return torch.cat([habit - habit.exp().mean(-1, keepdim=True).log(), prompts], -2)
+
+
+def _below_one(odds: torch.Tensor, context: Context) -> torch.Tensor:
+    """So that a sitting brings fewer than one firing in all. An undirected one counts at both its ends."""
+    return odds / (1 + odds.sum(-1, keepdim=True)) / (1 if context.risk.directed else 2)
+
+
+def _coefficients(baseline: torch.Tensor, effects: Any, change: Any, covariates: Any) -> torch.Tensor:
+    """Of shape (hazards, pieces, 1 + features). A feature's effect changes smoothly from piece to piece.
+
+    A covariate's does not. A node's frailty is the same in every piece, and so could not vouch for such a change.
+    """
+    pieces = baseline.shape[-1]
+    columns = [baseline.unsqueeze(-1)]
     if effects is not None:
-        pieces = len(cuts) + 1
         angle = (torch.arange(pieces, dtype=torch.float64) + 0.5) * (math.pi / pieces)
         shapes = torch.stack([angle, 2 * angle], 1).cos()
-        coefficients = torch.cat([coefficients, effects.unsqueeze(-2) + shapes @ change], -1)
-    return {kind: PiecewiseConstant(cuts, x) for kind, x in zip(kinds, coefficients.unbind(-3), strict=True)}
+        columns.append(effects.unsqueeze(-2) + (shapes - shapes.mean(0)) @ change)
+    if covariates is not None:
+        columns.append(covariates.unsqueeze(-2).expand(*baseline.shape, -1))
+    return torch.cat(columns, -1)
 
 
-def _rules(pools: list[str], weights: torch.Tensor) -> list[PartnerRule]:
-    """One partner rule per row of weights, which are against 1 for the uniform pool."""
-    with_uniform = torch.nn.functional.pad(weights, (0, 1), value=1.0)
-    return [PartnerRule([*pools, "uniform"], row) for row in with_uniform.unbind(-2)]
+def _rule(pools: list[str], weights: torch.Tensor, last: str) -> PartnerRule:
+    """The weights are against 1 for the `last` pool."""
+    return PartnerRule([*pools, last], torch.nn.functional.pad(weights, (0, 1), value=1.0))

@@ -48,7 +48,16 @@ def _base_rate(model: LatentModel, data: Data, sample: Sampler, calendar: Calend
         position = sample("embedding") * embedding_scale if model.dimensions else None
         sociality = sample("sociality", offset, sociality_scale)
     loop = sample("loop") if data.context.risk.self_loops else None
-    return model.base(data, calendar, sociality=sociality, position=position, loop=loop, effects=sample("base_effects"))
+    return LatentRate(
+        sociality=sociality,
+        position=position,
+        loop=loop,
+        covariates=data.context.covariate_names(),
+        effects=sample("base_effects"),
+        calendar=calendar,
+        distance=model.distance,
+        activation=model.activation,
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

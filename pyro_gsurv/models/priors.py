@@ -26,16 +26,17 @@ class Recipe(NamedTuple):
     dimensions: tuple[str, ...] = ()
     infer: Mapping[str, bool] = {}
     needs: tuple[str, ...] = ()  # other sites' dimensions, without which it has no use
+    ridges: Callable[[Context, Axes], Mapping[str, Any]] | None = None  # see `ridges`
 
     def over(self, *dimensions: str, **options: Any) -> Recipe:
         return self._replace(dimensions=dimensions, **options)
 
 
-def _normal(scale: float, words: str) -> Recipe:
+def normal(scale: float, words: str) -> Recipe:
     return Recipe(f"Normal(0, {scale:g}): {words}", lambda context, axes: dist.Normal(as_tensor(0.0), as_tensor(scale)))
 
 
-def _log_normal(median: float, scale: float, words: str) -> Recipe:
+def log_normal(median: float, scale: float, words: str) -> Recipe:
     return Recipe(
         f"LogNormal(log {median:g}, {scale:g}): {words}",
         lambda context, axes: dist.LogNormal(as_tensor(math.log(median)), as_tensor(scale)),
@@ -46,6 +47,7 @@ def offset(rate: Callable[[Context], float], words: str) -> Recipe:
     return Recipe(
         f"Normal(log({words}) / 2, 0.5): the nodes' mean sociality",
         lambda context, axes: dist.Normal(as_tensor(math.log(rate(context)) / 2), as_tensor(0.5)),
+        infer={"nuisance": True},  # it moves with the embeddings' scales, and no effect depends on it
     )
 
 
@@ -68,7 +70,7 @@ def _coefficients(context: Context, axes: Axes) -> Any:
     return dist.Normal(as_tensor(np.outer(baselines(context, 0.4), np.eye(len(scale))[0])), as_tensor(scale))
 
 
-def _slopes(total: float, words: str) -> Recipe:
+def slopes(total: float, words: str) -> Recipe:
     return Recipe(
         f"Normal(0, {total:g} / sqrt(features)), or ({total:g} / spread) for a covariate: {words}",
         lambda context, axes: dist.Normal(
@@ -79,40 +81,28 @@ def _slopes(total: float, words: str) -> Recipe:
 
 NEW_DYAD_OFFSET = offset(lambda context: context.new_dyad_rate, "first events per dyad and unit")
 NODES = {
-    "sociality_scale": _log_normal(0.7, 0.4, "how much nodes differ in activity").over(infer=HOLD),
-    "sociality": _normal(1, "times its scale, plus the offset"),
+    "sociality_scale": log_normal(0.7, 0.4, "how much nodes differ in activity").over(infer=HOLD),
+    "sociality": normal(1, "times its scale, plus the offset"),
     "embedding_scale": Recipe(
         "LogNormal(-log k, 1) for dimension k",
         lambda context, axes: dist.LogNormal(-as_tensor(axes["dimension"]).log(), as_tensor(1.0)),
     ).over("dimension", infer=HOLD),
-    "embedding": _normal(1, "times its scale").over("dimension"),
-    "loop": _normal(3, "added to the base predictor of self-loops"),
-    "base_effects": _slopes(1, "covariates in the base rate").over("covariate"),
-}
-RECEPTIVITY = {
-    "receptivity_scale": _log_normal(0.7, 0.4, "how much nodes differ in being contacted").over(infer=HOLD),
-    "receptivity": NODES["sociality"],
+    "embedding": normal(1, "times its scale").over("dimension"),
+    "loop": normal(3, "added to the base predictor of self-loops"),
+    "base_effects": slopes(1, "covariates in the base rate").over("covariate"),
 }
 CALENDAR = {
-    "trend_scale": _log_normal(0.3, 0.5, "how much each term's log rate moves from one period to the next").over(
+    "trend_scale": log_normal(0.3, 0.5, "how much each term's log rate moves from one period to the next").over(
         "term", infer=HOLD, needs=("step",)
     ),
-    "trend": _normal(1, "times its scale, the steps of a random walk").over("term", "step"),
-    "weekly": _normal(0.5, "log factors by weekday: the base's, and each clock's departure from it").over(
+    "trend": normal(1, "times its scale, the steps of a random walk").over("term", "step"),
+    "weekly": normal(0.5, "log factors by weekday: the base's, and each clock's departure from it").over(
         "term", "weekday"
     ),
-    "daily": _normal(0.4, "harmonics of the log factors by hour, likewise").over("term", "harmonic"),
+    "daily": normal(0.4, "harmonics of the log factors by hour, likewise").over("term", "harmonic"),
 }
 COEFFICIENTS = Recipe(
     "intercepts Normal(log(0.4 / (pieces × piece's width)), 1); features Normal(0, 0.7 / sqrt(features)); covariates "
     "Normal(0, 0.7 / spread)",
     _coefficients,
 ).over("piece", "feature")
-BASELINE = Recipe(
-    "Normal(log(0.06 / (pieces × piece's width)), 1.2): the log hazard at average features",
-    lambda context, axes: dist.Normal(as_tensor(baselines(context, 0.06)), as_tensor(1.2)),
-)
-EFFECTS = _slopes(0.7, "effects on the log hazard, on average over the pieces")
-CHANGE = _slopes(0.35, "how the effects change with elapsed time")
-POOLS = _log_normal(1, 1.5, "weights of the partner pools, against 1 for uniform")
-SIZES = _log_normal(1, 1.5, "relative chances of the broadcast sizes")

@@ -11,12 +11,13 @@ import numpy as np
 import torch
 
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.design.dyads import Dyads
+from pyro_gsurv.design.dyads import Dyads, TargetSample
 from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
 from pyro_gsurv.process.table import Table
 from pyro_gsurv.process.weights import Substituted, Weights
 from pyro_gsurv.terms.broadcast import SATURATED, log_expm1
+from pyro_gsurv.terms.proposals import Unprompted
 from pyro_gsurv.terms.setting import Setting
 from pyro_gsurv.terms.term import Embedding, Outflows, Term, as_terms
 
@@ -37,6 +38,7 @@ class Formula(NamedTuple):
         for term in flat:
             term.refuse_partial_overrides()
             term.validate(context)
+            term.validate_beside(flat)
         if not flat or sum(term.sends_messages for term in flat) > 1:
             raise ValueError("A process needs at least one term, and has at most one broadcast.")
         return cls(tuple(sorted(flat, key=lambda term: not term.is_base)))
@@ -45,7 +47,7 @@ class Formula(NamedTuple):
 def _with_weights(method: Method) -> Method:
     @wraps(method)
     def call(self: Intensity, *arguments: Any) -> Any:
-        with self.weights_in_place():
+        with self.weights_in_place(), self.setting.sharing():
             return method(self, *arguments)
 
     return call  # type: ignore[return-value]
@@ -54,18 +56,24 @@ def _with_weights(method: Method) -> Method:
 class Intensity:
     """A formula in a context, for one evaluation. Everything here is in model time."""
 
-    def __init__(self, formula: Formula, context: Context, device: torch.device = CPU) -> None:
+    def __init__(
+        self, formula: Formula, context: Context, device: torch.device = CPU, sample: TargetSample | None = None
+    ) -> None:
         self.formula = formula
         self.context = context
         self.device = device
         terms = formula.terms if device == CPU else [term.to(device) for term in formula.terms]
         replacing = next(filter(None, (term.replaces_base() for term in terms)), None)
-        self.setting = Setting(context, device, replacing)
+        self.setting = Setting(context, device, replacing, sample)
         self.terms = [term.within(self.setting) for term in terms]
         self.broadcast = next((term for term in self.terms if term.sends_messages), None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Intensity, (self.formula, self.context, self.device)
+        return Intensity, (self.formula, self.context, self.device, self.setting.sample)
+
+    def estimated(self, sample: TargetSample | None) -> Intensity:
+        """This intensity, with each source's total base rate estimated from a sample."""
+        return self if sample is None else Intensity(self.formula, self.context, self.device, sample)
 
     def weights_in_place(self) -> Any:
         """The terms must be evaluated inside this, since they may call a user's module."""
@@ -156,16 +164,48 @@ class Intensity:
         return events - np.diff(self.compensator(table, ends), prepend=0.0)
 
     @_with_weights
-    def causes(self, view: View) -> np.ndarray:
-        """For each event the probability that each term produced it, of shape (events, terms)."""
+    def _causes(self, view: View) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The single events' rates by term, and for each event the chance that its message has a broadcast, and has
+        none."""
         rates = torch.stack([view.zeros() if term.sends_messages else term.intensity(view) for term in self.terms], 1)
-        causes = rates / rates.sum(1, keepdim=True)
+        if self.broadcast is None:
+            return rates, view.zeros(), view.zeros() + 1
+        alone, with_broadcast = self.broadcast.log_messages(view, rates.sum(1))
+        share = torch.sigmoid(with_broadcast - alone)[view.messages]
+        return rates, share, 1 - share
+
+    @_with_weights
+    def causes(self, view: View) -> np.ndarray:
+        """For each event the probability that each term produced it, of shape (events, terms).
+
+        A habit's broadcasts count as the habit's.
+        """
+        rates, broadcast, single = self._causes(view)
+        causes = torch.where(single[:, None] > 0, rates / rates.sum(1, keepdim=True) * single[:, None], 0.0)
         if self.broadcast is not None:
-            alone, with_broadcast = self.broadcast.log_messages(view, rates.sum(1))
-            share = torch.sigmoid(with_broadcast - alone)[view.messages]
-            causes = torch.where(share[:, None] < 1, causes * (1 - share[:, None]), 0.0)
-            causes[:, self.terms.index(self.broadcast)] = share
+            habitual = broadcast * self.broadcast.habitual_share(view)
+            causes[:, self.terms.index(self.broadcast)] = broadcast - habitual
+            causes[:, self._habit_column] += habitual
         return causes.numpy()
+
+    @property
+    def _habit_column(self) -> int:
+        return next((column for column, term in enumerate(self.terms) if term.is_habit), 0)
+
+    def habitual(self, view: View) -> Unprompted:
+        """As `unprompted`, but counting events and not firings."""
+        return Unprompted(view, torch.from_numpy(self.causes(view)[:, self._habit_column]))
+
+    @_with_weights
+    def unprompted(self, view: View) -> Unprompted:
+        """The habit's firings behind a view of sorted events. On a grid, one event may stand for several."""
+        rates, broadcast, single = self._causes(view)
+        tick, total = self.context.timeline.tick, rates.sum(1)
+        firings = single * rates[:, self._habit_column] / (-torch.expm1(-total * tick) / tick if tick else total)
+        if self.broadcast is not None:
+            sizes = view.tensor(np.bincount(view.messages)[view.messages])
+            firings = firings + broadcast * self.broadcast.habitual_share(view) / sizes
+        return Unprompted(view, firings)
 
 
 def _add(parts: Iterable[torch.Tensor]) -> torch.Tensor:

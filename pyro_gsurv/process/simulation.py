@@ -12,8 +12,11 @@ from pyro_gsurv.data.events import make_events
 from pyro_gsurv.history.history import History, grown
 from pyro_gsurv.history.views import spells_of
 from pyro_gsurv.kernels import thinning as loop
+from pyro_gsurv.kernels.picking import GivenContacts
 from pyro_gsurv.kernels.thinning import Stop
+from pyro_gsurv.process.given import Given, no_contacts
 from pyro_gsurv.process.intensity import Intensity
+from pyro_gsurv.terms.base_pool import NO_BASE_POOL
 from pyro_gsurv.terms.broadcast import MAX_SIZE
 from pyro_gsurv.terms.calendar import Exposure
 from pyro_gsurv.terms.proposals import Arrivals, Proposals
@@ -29,21 +32,26 @@ class Path(NamedTuple):
 
 
 @torch.no_grad()
-def simulate(intensity: Intensity, rng: np.random.Generator, opening: History | None = None) -> Path:
+def simulate(
+    intensity: Intensity, rng: np.random.Generator, opening: History | None = None, given: Given | None = None
+) -> Path:
     """One network over the context's window. `opening` is its `History.at_start`, if the caller has one."""
     history = History.at_start(intensity.context, intensity.request) if opening is None else opening.copy()
+    proposals, contacts = Proposals(rng), no_contacts(len(intensity.context.risk), len(history.pools))
+    if given is not None:
+        history.schema = history.schema._replace(given_keys=given.keys, given_records=given.records)
+        proposals.given, contacts = intensity.estimated(given.sample).unprompted(given.view), given.contacts
     with intensity.weights_in_place():
-        proposals = Proposals(rng)
         for term in intensity.terms:
             term.propose(proposals, history.request)
-        return _Simulation(intensity, history, proposals).run()
+        return _Simulation(intensity, history, proposals, contacts).run()
 
 
 class _Simulation:
-    def __init__(self, intensity: Intensity, history: History, proposals: Proposals) -> None:
+    def __init__(self, intensity: Intensity, history: History, proposals: Proposals, contacts: GivenContacts) -> None:
         self.history = history
         self.proposals = proposals
-        self.parameters = _parameters(intensity, history, proposals)
+        self.parameters = _parameters(intensity, history, proposals, contacts)
         self.counts = np.zeros(loop.PICKS + 1, np.int64)
         self.progress = loop.Progress(
             counts=self.counts,
@@ -52,7 +60,8 @@ class _Simulation:
             queue=np.empty((0, 2)),
             asked=np.empty((0, 3)),
             path_ends=history.path_ends,
-            scratch=np.zeros(len(history.pools)),
+            scratch=np.zeros((len(history.pools), 3)),
+            last_broadcast=np.full(len(intensity.context.risk), -np.inf),
         )
         self.batches = _superposed(proposals.arrivals)
         self.arrivals = self.own = make_events()
@@ -104,6 +113,7 @@ class _Simulation:
         ids, terms = np.divmod(keys.astype(np.int64), len(self.proposals.clocks))
         for number in np.unique(terms):
             term, own = self.proposals.clocks[number], terms == number
+            assert term.firings is not None
             times = term.firings(spells_of(self.history, term.clock, ids[own], low[own], high[own], ids[own]))
             for time, key in zip(times.tolist(), keys[own].tolist(), strict=True):
                 if time < np.inf:
@@ -112,9 +122,10 @@ class _Simulation:
 
     def _draw_partners(self) -> None:
         node, number, size = self.counts[[loop.PICKER, loop.PICKING, loop.PICKS]].tolist()
-        term = self.proposals.clocks[number]
-        assert term.picker is not None
-        for partner in term.picker(self.events, node, self.progress.times[loop.STAMP], size).tolist():
+        term, habit = self.proposals.clocks[number], self.proposals.habit
+        picker = term.picker or (habit and habit.base_picker)
+        assert picker
+        for partner in picker(self.events, node, self.progress.times[loop.STAMP], size).tolist():
             loop.emit(self.history.schema, self.progress, *((partner, node) if term.role else (node, partner)))
         self.counts[loop.PICKS] = 0
 
@@ -151,23 +162,37 @@ def _superposed(streams: list[Iterator[Arrivals]]) -> Iterator[np.ndarray]:
     yield make_events([0], [0], [np.inf])
 
 
-def _parameters(intensity: Intensity, history: History, proposals: Proposals) -> loop.Parameters:
+def _habits(proposals: Proposals) -> loop.Habits:
+    habit = proposals.habit
+    if habit is None:
+        return loop.Habits(-1, -1, np.zeros(0), np.zeros(0), np.zeros(0), NO_BASE_POOL)
+    broadcast = next((row for row, term in enumerate(proposals.clocks) if len(term.sizes)), -1)
+    return loop.Habits(habit.clock, broadcast, habit.decays, habit.openness, habit.broadcasting, habit.base)
+
+
+def _parameters(
+    intensity: Intensity, history: History, proposals: Proposals, contacts: GivenContacts
+) -> loop.Parameters:
     context, request, clocks = intensity.context, history.request, proposals.clocks
     pieces = max((len(term.coefficients) for term in clocks), default=0)
     bins = max((term.exposure for term in clocks), key=lambda one: len(one.factor), default=Exposure.flat(context))
     times = bins.start + bins.width * np.arange(len(bins.factor) + 1)
     terms = np.zeros(len(clocks), loop.TERM)
     edges = np.zeros((len(clocks), pieces + 1))
+    widths = np.zeros((len(clocks), pieces))
     coefficients = np.zeros((len(clocks), pieces, history.state.spell_x.shape[1]))
-    frailty = np.zeros((len(clocks), len(context.risk)))
+    frailty = np.zeros((len(clocks), 2 * len(context.risk)))
     running = np.zeros((len(clocks), len(times)))
     weights = np.zeros((len(clocks), len(request.pools)))
     intervals = np.zeros((2, len(context.risk), 2))
     sizes = size_levels = np.zeros(0)
     for i, term in enumerate(clocks):
         own_pieces, width = term.coefficients.shape
-        terms[i] = request.clocks.index(term.clock), term.role, own_pieces, len(term.sizes) > 0, bool(term.picker)
+        clock = request.clocks.index(term.clock)
+        flags = len(term.sizes) > 0, bool(term.picker), term.is_open
+        terms[i] = clock, term.role, own_pieces, term.futility, *flags
         edges[i, : len(term.edges)] = term.edges
+        widths[i, : len(term.widths)] = term.widths
         coefficients[i, :own_pieces, :width] = term.coefficients
         frailty[i, : len(term.frailty)] = term.frailty
         running[i] = term.exposure.at(times).numpy()
@@ -188,8 +213,9 @@ def _parameters(intensity: Intensity, history: History, proposals: Proposals) ->
         stepwise=bool(proposals.others or history.spell_followers),
         terms=terms,
         edges=edges,
+        widths=widths,
         coefficients=coefficients,
-        frailty=frailty,
+        frailty=frailty.reshape(len(clocks), 2, len(context.risk)),
         bin_start=float(bins.start),
         bin_width=float(bins.width),
         running=running,
@@ -198,4 +224,6 @@ def _parameters(intensity: Intensity, history: History, proposals: Proposals) ->
         weights=weights,
         sizes=sizes,
         size_levels=size_levels,
+        habits=_habits(proposals),
+        given=contacts,
     )

@@ -9,6 +9,7 @@ import torch
 
 from pyro_gsurv.data.events import count_before, from_rows, message_numbers, sort_events
 from pyro_gsurv.design.context import Context
+from pyro_gsurv.design.dyads import TargetSample
 from pyro_gsurv.history.history import History
 from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
@@ -16,6 +17,7 @@ from pyro_gsurv.kernels.querying import Lookups
 from pyro_gsurv.resources import Memo, require_memory
 
 BATCH_EVENTS = 200_000  # a batch's gradient then takes a few hundred megabytes
+ROUGH_WIDTH = 1024  # of a sample of targets that gives a source's total base rate to a few percent
 BATCH_NODES = 20_000  # it also spans all nodes, so with more than these a batch grows in proportion
 # Measured bytes per event: in all, then for each clock, each feature of a clock, and each pool at each end.
 BYTES, CLOCK_BYTES, FEATURE_BYTES, POOL_BYTES = 250, 130, 24, 48
@@ -91,6 +93,20 @@ class Table:
         return (
             self.whole if stride == 1 else self.view(np.flatnonzero(self._messages % stride == offset), offset, stride)
         )
+
+    @cached_property
+    def activity(self) -> np.ndarray:
+        """Each node's events, at either end."""
+        ends = np.r_[self.events["source"], self.events["target"]]
+        return np.bincount(ends, minlength=len(self.history.context.risk))
+
+    def target_sample(self, width: int, rng: np.random.Generator) -> TargetSample | None:
+        return TargetSample.of(self.history.context.risk, width, self.activity, rng)
+
+    @cached_property
+    def rough_sample(self) -> TargetSample | None:
+        """For sums over many events, in which the errors of the sources' totals cancel."""
+        return self.target_sample(ROUGH_WIDTH, np.random.default_rng(0))
 
     @cached_property
     def _messages(self) -> np.ndarray:

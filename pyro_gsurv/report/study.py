@@ -17,6 +17,7 @@ from pyro_gsurv import fitting
 from pyro_gsurv.checks import Check, burstiness, require_level
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.evaluation import Evaluation, evaluate
+from pyro_gsurv.inference.diagnostics import ConvergenceWarning
 from pyro_gsurv.result import Fit
 from pyro_gsurv.results.interpretation import RATIO_COLUMNS, hazard_ratios
 
@@ -87,7 +88,7 @@ def analyse(
     announce: Callable[[str], None] = lambda step: None,
 ) -> Study:
     """Interpret a fit, check it, rank its links, and test a second fit of its model on held-out events."""
-    if fit.diagnostics.method in ("prior", "given"):
+    if not fit.diagnostics.is_estimate:
         raise ValueError("A report needs a model fitted to events, but this one's parameters are not estimates.")
     require_level(level)
     study = Study(fit, level, seed)
@@ -157,11 +158,11 @@ def _predict(fit: Fit, seed: int) -> Prediction:
     if not enough:
         raise ValueError("The log has too few distinct times to be cut into an earlier and a later part.")
     with warnings.catch_warnings():  # it would read as a warning about the main fit
-        warnings.simplefilter("ignore", fitting.ConvergenceWarning)
+        warnings.simplefilter("ignore", ConvergenceWarning)
         early = fitting.fit(fit.model, train, "map", seed, progress=fit.progress)
     if not early.converged:
         message = "The second fit, which serves only to test link prediction, has not converged."
-        warnings.warn(message, fitting.ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     sample = int(np.clip(RANKED_SCORES // len(network.nodes), 300, 5000))
     pairs = evaluate(early, test, network, "paper", seed)
     ranks = evaluate(early, test, network, "ranking", seed, max_events=sample)

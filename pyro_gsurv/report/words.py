@@ -10,8 +10,8 @@ import pandas as pd
 from pyro_gsurv.report.study import Prediction, Study
 
 MODELS = {
-    "MultiClock": "Each pair has a base rate of contact, and every event changes for a while the rates of the pair "
-    "and of the nodes involved.",
+    "MultiClock": "Nodes act out of habit, each at its own pace and with its own partners. On top of that, an event "
+    "can prompt others for a while.",
     "MarkovPWC": "Each pair has a base rate of contact, and its rate also depends on how long ago its own last "
     "event was.",
     "EdgePoisson": "Each pair has a rate of contact of its own, which earlier events do not change.",
@@ -33,6 +33,8 @@ STATISTICS = {
     "dyads": "The number of pairs with an event",
     "degrees": "How many others a node has contact with",
     "reciprocity": "The share of pairs whose target has also contacted the source",
+    "busy_dyads": "Events on the 50 pairs that are busiest in the log",
+    "motifs": "Patterns of three events in quick succession, such as a message, its answer and another",
     "triangles": "Sets of three nodes that have all had contact",
     "runs": "How many ticks of the clock in a row a pair has events",
 }
@@ -71,11 +73,6 @@ def intervals(study: Study) -> str:
     )
     if report.method == "svi" and not report.refined:
         text += " They come from an approximation (SVI), which tends to make them too narrow."
-    if report.min_ess is not None and report.min_ess < 100:
-        text += (
-            f" Some are rough: for the hardest parameter, the draws are worth about {report.min_ess:.0f} independent "
-            "ones. More --draws would steady them."
-        )
     if diverged := sum(report.diverged):
         text += f" The sampler diverged on {diverged:,} of {len(report.diverged):,} draws, which can bias them."
     return text

@@ -19,10 +19,11 @@ from pyro_gsurv.terms.broadcast import Broadcast
 from pyro_gsurv.terms.calendar import Calendar
 from pyro_gsurv.terms.choices import PartnerRule
 from pyro_gsurv.terms.clocks import ClockTerm
+from pyro_gsurv.terms.habit import Habit
 
 _BUILT_IN: tuple[Any, ...] = (
-    *(LatentRate, ClockTerm, Broadcast, Calendar, PartnerRule, Feature),
-    *(hazards.PiecewiseConstant, hazards.Exponential, hazards.NeuralHazard),
+    *(LatentRate, Habit, ClockTerm, Broadcast, Calendar, PartnerRule, Feature),
+    *(hazards.PiecewiseConstant, hazards.Fading, hazards.Exponential, hazards.NeuralHazard),
     *(hazards.Weibull, hazards.LogLogistic, hazards.LogNormal, hazards.Gompertz),
 )
 PARTS = {kind.saved_as: kind for kind in _BUILT_IN}

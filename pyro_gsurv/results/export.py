@@ -43,10 +43,11 @@ def to_arviz(
     program: Program | None,
     diagnostics: Diagnostics,
     network: TemporalNetwork,
+    log: np.ndarray | None,
     groups: Sequence[str],
     progress: bool,
 ) -> Any:
-    """`program` is the one whose prior the draws have, if that is known."""
+    """`program` is the one whose prior the draws have, if that is known. `log` is as `paths` takes it."""
     import xarray as xr
 
     if not set(groups) <= set(GROUPS):
@@ -82,7 +83,8 @@ def to_arviz(
             line = window.context.timeline
             tree["log_likelihood"] = per_draw(window.log_blocks(ends, line.tick or line.per_unit, progress))
         if "posterior_predictive" in groups:
-            simulated = np.array(list(paths(posterior, window.context, posterior.evenly(), counts, seed, progress)))
+            found = paths(posterior, window.context, posterior.evenly(), counts, seed, progress, log)
+            simulated = np.array(list(found))
             if capped := np.isnan(simulated).any(1).sum():
                 warnings.warn(
                     f"{capped} replicate(s) hit the event cap. Their later counts are NaN.", CapWarning, stacklevel=3

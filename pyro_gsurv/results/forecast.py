@@ -1,7 +1,8 @@
-"""Expected counts and chances per dyad, by simulating the history's continuation."""
+"""Counts and chances by dyad, by source or in total, by simulating the history's continuation."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pyro_gsurv.checks import require_level
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.data.times import show_length
 from pyro_gsurv.design import windows
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.process.simulation import Path
 from pyro_gsurv.results.posterior import Posterior
 from pyro_gsurv.results.replicates import MAX_REPLICATES, paths
@@ -39,17 +41,59 @@ def _spread(values: sparse.csr_array, draws: int) -> tuple[np.ndarray, np.ndarra
     return mean, between * (1 + 1 / draws) + within / n + 0.5 / n**2
 
 
+def _count_bounds(counts: sparse.csr_array, level: float) -> np.ndarray:
+    """Order statistics of each column, between which one more simulation falls with at least this probability."""
+    columns, n = counts.tocsc(), counts.shape[0]
+    filled = np.diff(columns.indptr)
+    ordered = np.r_[0.0, columns.data[np.lexsort((columns.data, np.repeat(np.arange(len(filled)), filled)))]]
+    outside = max(int((n + 1) * (1 - level) / 2 + 1e-9), 1) - 1  # simulations below the interval, and above it
+    from_top = np.array([[n - 1 - outside], [outside]])
+    return np.where(from_top < filled, ordered[np.maximum(columns.indptr[1:] - from_top, 0)], 0).astype(np.int64)
+
+
+def _keys(by: str, context: Context, events: np.ndarray) -> np.ndarray:
+    """The rows of the table that these events count in. An undirected event has two sources."""
+    source, target = events["source"], events["target"]
+    if by == "source":
+        return source if context.risk.directed else np.r_[source, target[source != target]]
+    return context.risk.key(source, target) if by == "dyad" else np.zeros(len(events), np.int64)
+
+
+def _rows(by: str, context: Context, found: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    """The sorted keys of the table's rows, given those `found` in simulations, and its columns of labels."""
+    risk, (sources, targets) = context.risk, context.candidates
+    if by == "total":
+        return np.zeros(1, np.int64), {}
+    if by == "source":
+        low, high = context.presence[sources].T
+        keys = sources[np.maximum(low, context.start) < np.minimum(high, context.end)]
+        return keys, {"source": risk.labels[keys].infer_objects()}
+    if len(sources) * len(targets) <= ALL_DYADS:
+        listed = risk.dyad_key(sources[:, None], targets).ravel()
+    else:
+        listed = _keys(by, context, context.window.past)
+    keys = np.union1d(listed, found)
+    low, high = context.dyad_interval(*risk.split_key(keys))
+    keys = keys[np.maximum(low, context.start) < np.minimum(high, context.end)]
+    source, target = (risk.labels[nodes].infer_objects() for nodes in risk.split_key(keys))
+    return keys, {"source": source, "target": target}
+
+
 def forecast(
     posterior: Posterior,
     horizon: Any,
     history: TemporalNetwork,
     level: float,
+    kinds: Sequence[str],
     simulations: int,
     seed: int,
     max_events: int | None,
     progress: bool,
-) -> pd.DataFrame:
+) -> list[pd.DataFrame]:
+    """A table by each of the `kinds` of row, all from the same simulations."""
     require_level(level)
+    if by := [kind for kind in kinds if kind not in ("dyad", "source", "total")]:
+        raise ValueError(f"by must be 'dyad', 'source' or 'total', not {by[0]!r}.")
     line = posterior.context.timeline
     length = line.axis.duration(horizon)
     if length <= 0 or length / line.unit < line.tick - line.slack or simulations < 10:
@@ -65,35 +109,35 @@ def forecast(
         )
     end = history.raw_end + (round(length) if history.axis.is_datetime else length)
     context = windows.capped(windows.simulated(posterior.context, history, None, end), max_events)
-    risk, draws = context.risk, posterior.evenly(min(DRAWS, simulations // MIN_REPEATS))
+    draws = posterior.evenly(min(DRAWS, simulations // MIN_REPEATS))
 
-    def count(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    def count(path: Path) -> list[tuple[np.ndarray, np.ndarray]]:
         if path.capped_at is not None:
             raise RuntimeError(
                 f"A simulation passed the cap of {context.max_events:,} events, so no forecast would be right. "
                 "Shorten the horizon or raise max_events=; if it persists, the model runs away."
             )
-        return np.unique(risk.key(path.events["source"], path.events["target"]), return_counts=True)
+        return [np.unique(_keys(by, context, path.events), return_counts=True) for by in kinds]
 
     jobs = np.repeat(draws, simulations // len(draws)).tolist()
-    found, counts = zip(*paths(posterior, context, jobs, count, seed, progress), strict=True)
-    sources, targets = context.candidates
-    if len(sources) * len(targets) <= ALL_DYADS:
-        listed = risk.dyad_key(sources[:, None], targets).ravel()
-    else:
-        listed = risk.key(context.window.past["source"], context.window.past["target"])
-    keys = np.unique(np.concatenate([listed, *found]))
-    low, high = context.dyad_interval(*risk.split_key(keys))
-    keys = keys[np.maximum(low, context.start) < np.minimum(high, context.end)]
-    rows = np.repeat(np.arange(len(jobs)), list(map(len, found)))
+    by_kind = zip(kinds, zip(*paths(posterior, context, jobs, count, seed, progress), strict=True), strict=True)
+    return [_table(by, context, own, len(draws), level) for by, own in by_kind]
+
+
+def _table(
+    by: str, context: Context, simulated: Sequence[tuple[np.ndarray, np.ndarray]], draws: int, level: float
+) -> pd.DataFrame:
+    """From each simulation's keys and their counts, draw after draw."""
+    found, counts = zip(*simulated, strict=True)
+    keys, labels = _rows(by, context, np.concatenate(found))
+    rows = np.repeat(np.arange(len(found)), list(map(len, found)))
     events = sparse.csr_array(
-        (np.concatenate(counts) * 1.0, (rows, np.searchsorted(keys, np.concatenate(found)))), (len(jobs), len(keys))
+        (np.concatenate(counts) * 1.0, (rows, np.searchsorted(keys, np.concatenate(found)))), (len(found), len(keys))
     )
-    tails, half = np.array([[(1 - level) / 2], [(1 + level) / 2]]), 0.5 / len(jobs)
-    source, target = (risk.labels[nodes].infer_objects() for nodes in risk.split_key(keys))
-    table = pd.DataFrame({"source": source, "target": target})
+    tails, half = np.array([[(1 - level) / 2], [(1 + level) / 2]]), 0.5 / len(found)
+    table = pd.DataFrame(labels, range(len(keys)))
     for name, values in (("expected", events), ("chance", events.sign())):
-        mean, variance = _spread(values, len(draws))
+        mean, variance = _spread(values, draws)
         if name == "expected":
             centre = np.maximum(mean, half)
             bounds = stats.gamma.ppf(tails, centre**2 / variance, scale=variance / centre)
@@ -101,10 +145,11 @@ def forecast(
             centre = np.clip(mean, half, 1 - half)
             total = np.maximum(centre * (1 - centre) / variance - 1, 0.1)
             bounds = stats.beta.ppf(tails, centre * total, (1 - centre) * total)
-        bounds = bounds if posterior.size > 1 else bounds * np.nan
+        bounds = bounds if draws > 1 else bounds * np.nan
         table[name], table[f"{name}_low"], table[f"{name}_high"] = (
             mean,
             np.minimum(bounds[0], mean),
             np.maximum(bounds[1], mean),
         )
+    table["count_low"], table["count_high"] = _count_bounds(events, level)
     return table.sort_values(["chance", "expected"], ascending=False, ignore_index=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -91,14 +91,16 @@ def shared(program: Program, data: Data, values: Mapping[str, np.ndarray]) -> li
     return [np.empty((size, 0)), *(values[site["name"]] for site in sites if not is_per_node(site))]
 
 
-def starting_value(earlier: Posterior, context: Context, site: Site) -> torch.Tensor | None:
-    """An earlier fit's mean of a site, laid out as the site is now. It is NaN where the earlier fit has none."""
+def earlier_value(
+    earlier: Posterior, context: Context, summary: Callable[..., np.ndarray], site: Site
+) -> torch.Tensor | None:
+    """A `summary`, such as the mean, of an earlier fit's draws, laid out as the site is now, or else NaN."""
     name, shape = site["name"], shape_of(site["fn"])
     before = next((one for one in earlier.sites if one.name == name and not one.is_derived), None)
     if before is None or len(before.axes) != len(shape):
         return None
     now = LabelledSite.of(site | {"value": torch.empty(shape)}, context)
-    value = earlier.draws.values[name].mean(0)
+    value = summary(earlier.draws.values[name], 0)
     axes = zip(before.coordinates(earlier.context.risk).values(), now.coordinates(context.risk).values(), strict=True)
     for axis, (dimension, (old, new)) in enumerate(zip(now.axes, axes, strict=True)):
         position = pd.Index(old).drop_duplicates().get_indexer(new)

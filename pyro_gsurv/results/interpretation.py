@@ -16,10 +16,11 @@ from pyro_gsurv.terms.term import Term
 
 # Each of these draws costs a pass over the events. A mean needs fewer than an interval.
 CAUSE_DRAWS, SHARE_DRAWS = 50, 100
+EFFECT_COLUMNS = ["term", "effect", "mean", "sd", "low", "high", "ratio"]
 RATIO_COLUMNS = ["term", "feature", "piece", "elapsed", "ratio", "ratio_low", "ratio_high"]
 
 
-def _by_term(posterior: Posterior, ask: Callable[[Term, Any], Any]) -> Iterator[tuple[str, list[Any]]]:
+def by_term(posterior: Posterior, ask: Callable[[Term, Any], Any]) -> Iterator[tuple[str, list[Any]]]:
     """Each term's name, and its answer in every draw, if it has one. `ask` is also given the first draw's answer."""
     intensities = posterior.intensities()
     for number, name in enumerate(intensities[0].names):
@@ -33,7 +34,7 @@ def _by_term(posterior: Posterior, ask: Callable[[Term, Any], Any]) -> Iterator[
 
 def hazard_curves(posterior: Posterior, level: float) -> pd.DataFrame:
     per_unit, tables = posterior.context.timeline.per_unit, []
-    for name, curves in _by_term(posterior, lambda term, first: term.curve(first)):
+    for name, curves in by_term(posterior, lambda term, first: term.curve(first)):
         hazard = np.exp([curve.log_hazard for curve in curves]) * per_unit
         columns = {"term": name, "elapsed": curves[0].elapsed / per_unit} | summarise(hazard, "hazard", level)
         tables.append(pd.DataFrame(columns))
@@ -44,14 +45,15 @@ def hazard_curves(posterior: Posterior, level: float) -> pd.DataFrame:
 def hazard_ratios(posterior: Posterior, level: float) -> pd.DataFrame:
     """The `RATIO_COLUMNS`, and for plots and reports the feature's ``label`` and the piece's ``wait`` in words."""
     design, line, tables = posterior.context.design, posterior.context.timeline, []
-    for name, draws in _by_term(posterior, lambda term, first: term.ratios(first)):
-        statistics, edges, _ = draws[0]
+    for name, draws in by_term(posterior, lambda term, first: term.ratios(first)):
+        statistics, edges = draws[0].statistics, draws[0].edges
         pieces = {"piece": ["any"], "elapsed": [np.nan], "wait": ["any"]}
         if len(edges):
+            cuts, shown = edges[1:] if draws[0].fades else edges[1:-1], slice(len(edges) - 1)
             pieces = {
-                "piece": line.piece_names(edges[1:-1]),
+                "piece": line.piece_names(cuts)[shown],
                 "elapsed": np.sqrt(edges[:-1] * edges[1:]) / line.per_unit,
-                "wait": line.piece_spans(edges[1:-1]),
+                "wait": line.piece_spans(cuts)[shown],
             }
         features = {
             "term": name,
@@ -65,10 +67,24 @@ def hazard_ratios(posterior: Posterior, level: float) -> pd.DataFrame:
     return pd.concat(tables or [pd.DataFrame(columns=[*RATIO_COLUMNS, "label", "wait"])], ignore_index=True)
 
 
+def effects(posterior: Posterior, level: float) -> pd.DataFrame:
+    context, tables = posterior.context, []
+    for name, draws in by_term(posterior, lambda term, first: term.ratios(first)):
+        statistics = map(context.design.statistic, draws[0].statistics)
+        words = [one.words(context.timeline.describe, context.risk.directed, draws[0].of_node) for one in statistics]
+        logs = np.stack([ratios.overall for ratios in draws])
+        mean, low, high = summarise(logs, "", level).values()
+        sd = logs.std(0, ddof=1) if len(logs) > 1 else np.nan
+        tables.append(
+            pd.DataFrame(dict(zip(EFFECT_COLUMNS, (name, words, mean, sd, low, high, np.exp(mean)), strict=True)))
+        )
+    return pd.concat(tables or [pd.DataFrame(columns=EFFECT_COLUMNS)], ignore_index=True)
+
+
 def shares(window: Observed, level: float, progress: bool) -> pd.DataFrame:
     if not len(window.table.events):
         raise ValueError("This fit has no training events to share out. Use explain() on a network instead.")
-    draws = window.each(lambda one: one.causes(window.table.whole).mean(0), "Shares", progress)
+    draws = window.each(lambda one: window.roughly(one).causes(window.table.whole).mean(0), "Shares", progress)
     return pd.DataFrame(summarise(draws, "share", level), pd.Index(window.intensities[0].names, name="term"))
 
 

@@ -49,6 +49,10 @@ class Observed(NamedTuple):
             ]
         )
 
+    def roughly(self, intensity: Intensity) -> Intensity:
+        """For a sum over the window's events, which need not cost a sum over all dyads of a large network."""
+        return intensity.estimated(self.table.rough_sample if intensity.setting.habit is not None else None)
+
     def firing_times(self) -> np.ndarray:
         """One time for each factor of the density: per event, but off a grid per message if there are broadcasts."""
         view = self.table.whole

@@ -158,7 +158,7 @@ def embedding_map(table: pd.DataFrame, activity: np.ndarray, groups: pd.Series |
         look = {"color": style.COLOURS[colour], "marker": "os^Dv"[(turn + colour) % 5], "alpha": 0.7, "lw": 0}
         panel.scatter(x[own], y[own], area(activity[own]), **look)  # type: ignore[arg-type]
         if group.nunique() > 1:
-            key.append(panel.scatter([], [], 36, label=_short(name), **look))  # type: ignore[arg-type]
+            key.append(panel.scatter([], [], 36, label=style.short(name), **look))  # type: ignore[arg-type]
     for events in sorted({max(1, int(float(f"{busiest * share:.1g}"))) for share in (0.1, 0.7)}):
         label = f"{events:,} event{'s' * (events > 1)}"
         key.append(panel.scatter([], [], area(events), color=style.MUTED, alpha=0.7, lw=0, label=label))
@@ -175,11 +175,6 @@ def embedding_map(table: pd.DataFrame, activity: np.ndarray, groups: pd.Series |
     return figure
 
 
-def _short(label: object) -> str:
-    text = "".join(letter if letter.isprintable() else " " for letter in str(label))
-    return style.literal(text if len(text) <= 24 else f"{text[:23]}…")
-
-
 def _name_nodes(panel: Axes, nodes: pd.Series, x: np.ndarray, y: np.ndarray, order: np.ndarray, count: int) -> None:
     """Name the first nodes in `order`, passing over any whose name would cover an earlier one."""
     from matplotlib.patheffects import withStroke
@@ -187,7 +182,10 @@ def _name_nodes(panel: Axes, nodes: pd.Series, x: np.ndarray, y: np.ndarray, ord
     span, middle = max(np.ptp(x), np.ptp(y)) or 1.0, (x.min() + x.max()) / 2
     placed: list[tuple[float, float, float]] = []
     for i in order[: 5 * count]:
-        text, side = _short(nodes.iloc[i]), 1 if x[i] <= middle else -1  # towards the middle, so that it stays inside
+        text, side = (
+            style.short(nodes.iloc[i]),
+            1 if x[i] <= middle else -1,
+        )  # towards the middle, so that it stays inside
         left, right = sorted([x[i], x[i] + side * span * (0.04 + 0.018 * len(text))])
         if len(placed) < count and all(right < a or left > b or abs(y[i] - at) > 0.06 * span for a, b, at in placed):
             placed.append((left, right, y[i]))

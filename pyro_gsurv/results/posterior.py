@@ -76,6 +76,10 @@ class Posterior:
         """Whether the terms refer to modules of this process, so that they cannot go to another."""
         return bool(self.formulas[0].weights)
 
+    @property
+    def has_habits(self) -> bool:
+        return any(term.is_habit for term in self.formulas[0].terms)
+
     def evenly(self, at_most: int | None = None) -> list[int]:
         """All the draws, or so many evenly spaced ones."""
         return np.unique(

@@ -11,6 +11,7 @@ import numpy as np
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.history import History
+from pyro_gsurv.process.given import Given
 from pyro_gsurv.process.intensity import Formula, Intensity
 from pyro_gsurv.process.simulation import Path, simulate
 from pyro_gsurv.resources import parallel
@@ -23,9 +24,11 @@ MAX_REPLICATES = 1_000_000
 EVENTS_PER_JOB, MAX_GROUP = 200_000, 10
 
 
-def _one(keep: Callable[[Path], T], opening: History, job: tuple[Formula, np.random.SeedSequence]) -> T:
+def _one(
+    keep: Callable[[Path], T], opening: History, given: Given | None, job: tuple[Formula, np.random.SeedSequence]
+) -> T:
     formula, seed = job
-    return keep(simulate(Intensity(formula, opening.context), np.random.default_rng(seed), opening))
+    return keep(simulate(Intensity(formula, opening.context), np.random.default_rng(seed), opening, given))
 
 
 def paths(
@@ -35,17 +38,33 @@ def paths(
     keep: Callable[[Path], T],
     seed: int | None,
     progress: bool,
+    log: np.ndarray | None = None,
 ) -> Iterator[T]:
-    """One simulation for each picked draw, of which only `keep(path)` leaves the worker."""
+    """One simulation for each picked draw, of which only `keep(path)` leaves the worker.
+
+    With the window's events as `log`, a model that has habits is given that log's.
+    """
     distinct = sorted(set(picks))
     intensities = dict(zip(distinct, posterior.intensities(context, distinct), strict=True))
     opening = History.at_start(context, intensities[distinct[0]].request)
+    given = None if log is None else Given.of(intensities[distinct[0]], log)
     formulas = (intensities[draw].formula for draw in picks)
     jobs = list(zip(formulas, np.random.SeedSequence(seed).spawn(len(picks)), strict=True))
     group = int(np.clip(EVENTS_PER_JOB // context.max_events, 1, MAX_GROUP))
-    return parallel(
-        partial(_one, keep, opening), jobs, "Simulating", progress, group=group, in_process=posterior.needs_process
-    )
+    one = partial(_one, keep, opening, given)
+    return parallel(one, jobs, "Simulating", progress, group=group, in_process=posterior.needs_process)
+
+
+def given_words(context: Context, given_habits: bool) -> str:
+    """What replicates in this context know of the log."""
+    if given_habits:
+        return (
+            "The replicates were given the fitted parameters, and this log's own activities and strengths. That makes "
+            "the check lenient, above all on counts and on who is busy."
+        )
+    earlier = len(context.window.past)
+    past = f"the {earlier:,} events before this window" if earlier else "no event of the log"
+    return f"The replicates were given the model's parameters, and {past}."
 
 
 def replicates(
@@ -55,9 +74,10 @@ def replicates(
     keep: Callable[[TemporalNetwork], T],
     seed: int | None,
     progress: bool,
+    log: np.ndarray | None = None,
 ) -> Iterator[T]:
     """`keep` of each of `n` networks. They take the draws in a random order, and again if there are too few."""
     if not isinstance(n, int | np.integer) or not 0 < n <= MAX_REPLICATES:
         raise ValueError(f"The number of replicates must be a whole number from 1 to {MAX_REPLICATES:,}, not {n!r}.")
     picks = np.resize(np.random.default_rng(seed).permutation(posterior.size), n).tolist()
-    return paths(posterior, context, picks, lambda path: keep(context.decode(*path)), seed, progress)
+    return paths(posterior, context, picks, lambda path: keep(context.decode(*path)), seed, progress, log)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ class Column(Statistic):
 
     `kind` says how `first`, read at the source, combines with `second`, read at the target; None stands for 1. A
     relation's `first` is indexed by source labels and holds its values, and its `second` lists the targets. `spread`
-    scales the prior of its coefficient.
+    scales the prior of its coefficient, and `effect` is its name in a table of effects, where that differs.
     """
 
     name: str
@@ -32,6 +32,7 @@ class Column(Statistic):
     first: pd.Series | None
     second: pd.Series | None
     spread: float = 1.0
+    effect: str = ""
 
     @property
     def role(self) -> int | None:
@@ -45,6 +46,9 @@ class Column(Statistic):
     @property
     def label(self) -> str:
         return self.name
+
+    def words(self, length: Callable[[float], str], directed: bool, of_node: bool) -> str:
+        return self.effect or self.name
 
     def _identity(self) -> Hashable:
         return self.name
@@ -165,16 +169,31 @@ class Covariate:
         return levels
 
     def _one_sided(self, values: pd.Series) -> dict[str, pd.Series]:
+        """By what follows the covariate's name."""
         if pd.api.types.is_numeric_dtype(values):
-            return {self.name: values.astype(float) - values.mean()}
+            return {"": values.astype(float) - values.mean()}
         reference, *others = self._levels()
-        return {f"{self.name}: {level} vs {reference}": (values == level).astype(float) for level in others}
+        return {f": {level} vs {reference}": (values == level).astype(float) for level in others}
 
     def columns(self, risk: RiskSet) -> list[Column]:
         return []
 
     def groupings(self) -> list[Grouping]:
         return []
+
+
+class Learned(Covariate):
+    """The columns and groupings that covariates gave an earlier fit."""
+
+    def __init__(self, columns: Sequence[Column], groupings: Sequence[Grouping]) -> None:
+        self._columns = list(columns)
+        self._groupings = list(groupings)
+
+    def columns(self, risk: RiskSet) -> list[Column]:
+        return self._columns
+
+    def groupings(self) -> list[Grouping]:
+        return self._groupings
 
 
 class Group(Covariate):
@@ -190,7 +209,9 @@ class Sender(Covariate):
     """The source's value (the sum of both ends' if undirected). Categories are compared with the first."""
 
     def columns(self, risk: RiskSet) -> list[Column]:
-        return [Column(name, "product", x, None, _spread(x)) for name, x in self._one_sided(self.values).items()]
+        effect = self.name if risk.directed else f"node({self.column})"
+        columns = self._one_sided(self.values).items()
+        return [Column(self.name + level, "product", x, None, _spread(x), effect + level) for level, x in columns]
 
 
 class Receiver(Covariate):
@@ -199,7 +220,8 @@ class Receiver(Covariate):
     def columns(self, risk: RiskSet) -> list[Column]:
         if not risk.directed:
             raise ValueError(f"An undirected network has no receivers. Use gs.Sender in place of {self.name}.")
-        return [Column(n, "product", None, x, _spread(x)) for n, x in self._one_sided(self.target_values).items()]
+        columns = self._one_sided(self.target_values).items()
+        return [Column(self.name + level, "product", None, x, _spread(x)) for level, x in columns]
 
 
 class Same(Covariate):
@@ -229,12 +251,14 @@ class Categories(Covariate):
         pairs = (
             itertools.product(levels, levels) if risk.directed else itertools.combinations_with_replacement(levels, 2)
         )
+        link = "→" if risk.directed else "–"
         return [
             Column(
-                f"{self.name}: {a} {'→' if risk.directed else '–'} {b}",
+                f"{self.name}: {a} {link} {b}",
                 "product",
                 (self.values == a).astype(float),
                 (self.target_values == b) * (0.5 if a == b and not risk.directed else 1.0),  # both orders are summed
+                effect=f"{self.name}: {a} {link} {b} vs {levels[0]} {link} {levels[0]}",
             )
             for a, b in list(pairs)[1:]
         ]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pyro_gsurv.kernels.codes import DEGREE, IN, OUT, Code
+from pyro_gsurv.kernels.codes import DEGREE, FOLLOW_UPS, IN, OUT, REPLIES, SITTINGS, Code
 from pyro_gsurv.parts import as_constants
 from pyro_gsurv.statistics.statistic import Statistic
 
@@ -25,6 +25,7 @@ class Kind(NamedTuple):
     is_degree: bool = False
     is_volume: bool = False
     is_indicator: bool = False
+    is_heavy_tailed: bool = False
 
 
 def _degree(label: str, way: int, of_target: bool) -> Kind:
@@ -38,13 +39,18 @@ KINDS = {
     "target_out": _degree("sent by target", OUT, of_target=True),
     "target_in": _degree("received by target", IN, of_target=True),
     "target_degree": _degree("target's activity", DEGREE, of_target=True),
+    "sittings": Kind("source's sittings", Code.DEGREE, SITTINGS, decays=True),
     "volume": Kind("pair's events", Code.VOLUME, of_dyad=True, decays=True, is_volume=True),
     "reverse_volume": Kind("reverse events", Code.REVERSE_VOLUME, of_dyad=True, decays=True, is_volume=True),
     "common_neighbours": Kind("common neighbours", Code.COMMON_NEIGHBOURS, of_dyad=True, decays=True),
     "pace": Kind("pace of pair's last two events", Code.PACE, of_dyad=True, decays=True),
+    "follow_up_record": Kind(
+        "pair's record of following up", Code.RECORD, FOLLOW_UPS, of_dyad=True, is_heavy_tailed=True
+    ),
+    "reply_record": Kind("pair's record of replying", Code.RECORD, REPLIES, of_dyad=True, is_heavy_tailed=True),
     "self_loop": Kind("self-loop", Code.SELF_LOOP, of_dyad=True, is_indicator=True),
     "contacts": Kind("source's distinct contacts", Code.CONTACTS),
-    "message_size": Kind("size of the last message", Code.MESSAGE_SIZE),
+    "message_size": Kind("size of the last message", Code.MESSAGE_SIZE, is_heavy_tailed=True),
     "last_size": Kind("size of source's last message", Code.LAST_SIZE),
     "sent": Kind("source has just sent", Code.SENT, is_indicator=True),
     "silent": Kind("source has no event yet", Code.SILENT, is_indicator=True),
@@ -52,7 +58,7 @@ KINDS = {
 
 
 class Traffic(NamedTuple):
-    """Makes a feature relative: its value is multiplied by `typical` over the whole network's decayed volume.
+    """Makes a feature relative: its value is multiplied by `typical` over the network's decayed volume, to a `power`.
 
     After `until`, that volume is taken to be `final`, just as a trend stays at its last value.
     """
@@ -60,6 +66,7 @@ class Traffic(NamedTuple):
     typical: float = 1.0
     until: float = math.inf
     final: float = 1.0
+    power: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -105,6 +112,16 @@ class Feature(Statistic):
         names = (name for name, life in half_lives.items() if life == self.half_life)
         life = next(names, f"half-life {self.half_life:.3g}")
         return f"{kind.label} ({life})" if self.relative_to is None else f"{kind.label} ({life}, relative)"
+
+    def words(self, length: Callable[[float], str], directed: bool, of_node: bool) -> str:
+        kind = KINDS[self.kind]
+        label = kind.label
+        if kind.is_degree and not directed:  # sending and receiving are the same, and the busier end is the source
+            label = "node's events" if of_node else "quieter end's events" if kind.of_target else "busier end's events"
+        elif of_node:
+            label = label.replace("source", "node")
+        notes = [f"half-life {length(self.half_life)}"] * kind.decays + ["relative"] * (self.relative_to is not None)
+        return f"{label} ({', '.join(notes)})" if notes else label
 
     def unscaled(self) -> Feature:
         """The feature whose value is ``log1p`` of the raw count."""

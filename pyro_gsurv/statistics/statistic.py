@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import joblib
@@ -36,6 +36,10 @@ class Statistic(ModelPart):
 
     def label_among(self, half_lives: Mapping[str, float]) -> str:
         """`label`, where half-lives go by these names."""
+        return self.label
+
+    def words(self, length: Callable[[float], str], directed: bool, of_node: bool) -> str:
+        """`label` for a table of effects. `length` puts model time in words, and `of_node` is true on a node clock."""
         return self.label
 
     def start(self, risk: RiskSet) -> Any:

@@ -19,7 +19,10 @@ from pyro_gsurv.results.posterior import Posterior
 from pyro_gsurv.results.sites import Draws, LabelledSite
 from pyro_gsurv.storage import archive, fingerprints, format_1, records
 
-MIGRATIONS: dict[int, Callable[[Any], Any]] = {1: format_1.migrate}
+MIGRATIONS: dict[int, Callable[[Any], Any]] = {
+    1: format_1.migrate,
+    2: lambda saved: saved,  # format 3 only adds parts, and fields that have defaults
+}
 """By format version: from a file's contents to those of the next version."""
 
 

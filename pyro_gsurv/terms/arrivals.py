@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import numpy as np
 
 from pyro_gsurv.data.events import make_events
 from pyro_gsurv.design.context import Context
+from pyro_gsurv.kernels.thinning import NOBODY
 from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.terms.calendar import Exposure
 from pyro_gsurv.terms.proposals import Arrivals
@@ -21,6 +23,26 @@ Rates = Callable[[np.ndarray, np.ndarray], np.ndarray]
 def _pick(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """Independent draws of an index. Counting first and shuffling is much faster than searching for each."""
     return rng.permutation(np.repeat(np.arange(len(weights)), rng.multinomial(n, weights / weights.sum())))
+
+
+class _Source(Protocol):
+    total: float  # the rate of its proposals
+    batch: int
+
+    def draw(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The sources and targets of those of `n` proposals that it accepts."""
+
+
+class _Nodes:
+    """Draws nodes that fire. The simulation picks their partners."""
+
+    def __init__(self, rates: np.ndarray) -> None:
+        self.rates = rates
+        self.total = float(rates.sum())
+        self.batch = max(BATCH, len(rates))
+
+    def draw(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        return _pick(self.rates, n, rng), np.full(n, NOBODY)
 
 
 class _Thinned:
@@ -73,11 +95,21 @@ def arrivals(
     If there is a `bound`, no rate exceeds ``bound[0][source] * bound[1][target]``.
     """
     level, last = exposure.at([context.start, context.end]).tolist()
-    source: _Thinned | _Tabled | None = None
+    source: _Source | None = None
     if bound is not None and context.risk.pairs is None:
         source = _Thinned(rates, bound, context)
     if source is None or not source.total * (last - level) < math.prod(map(len, context.candidates)):
         source = _Tabled(rates, context)
+    return _batches(source, exposure, context, rng)
+
+
+def firings(rates: np.ndarray, exposure: Exposure, context: Context, rng: np.random.Generator) -> Iterator[Arrivals]:
+    """Batches over the window, in which each node fires at its own rate."""
+    return _batches(_Nodes(rates), exposure, context, rng)
+
+
+def _batches(source: _Source, exposure: Exposure, context: Context, rng: np.random.Generator) -> Iterator[Arrivals]:
+    level, last = exposure.at([context.start, context.end]).tolist()
     if not math.isfinite(source.total * (last - level)):
         raise ValueError("The base rate is not finite. Check its parameters and its activation.")
     while level < last and source.total > 0:

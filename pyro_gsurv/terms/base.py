@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -17,12 +17,13 @@ from pyro_gsurv.history.history import dyad_covariates
 from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
 from pyro_gsurv.kernels import latent
-from pyro_gsurv.kernels.autograd import Compiled, array_of
+from pyro_gsurv.kernels.autograd import Compiled
 from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.terms.arrivals import arrivals
 from pyro_gsurv.terms.calendar import Calendar
 from pyro_gsurv.terms.proposals import Proposals
 from pyro_gsurv.terms.term import Embedding, Outflows, Ratios, Term
+from pyro_gsurv.terms.totals import totals
 
 
 def euclidean(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -63,10 +64,10 @@ class LatentRate(Term):
     """
 
     dims = {"offset": 0, "sociality": 1, "position": 2, "receptivity": 1, "loop": 0, "effects": 1}
-    per_node = ("sociality", "receptivity", "position")
+    per_node: ClassVar[tuple[str, ...]] = ("sociality", "receptivity", "position")
     saved_as = "latent rate"
     overridable = (("rates",), ("ends",))
-    label = "Contact at the pair's own base rate, not prompted by an earlier event"
+    label = "Contact at the pair's base rate, whatever came before"
     is_base = True
 
     def __init__(
@@ -144,15 +145,23 @@ class LatentRate(Term):
         return self.rates(context, source, target)
 
     @property
+    def has_usual_formula(self) -> bool:
+        usual = self.distance is euclidean and self.activation is softplus
+        return usual and not (self.overrides("rates") or self.overrides("ends"))
+
+    @property
     def _is_plain(self) -> bool:
         """Whether this is the paper's formula, which has a compiled sum and a bound that factorises."""
-        usual = self.distance is euclidean and self.activation is softplus
-        return usual and not (self.covariates or self.overrides("rates") or self.overrides("ends"))
+        return self.has_usual_formula and not self.covariates
 
     def _with_calendar(self, rate: torch.Tensor, view: View) -> torch.Tensor:
         return rate if self.calendar is None else rate * self.setting.factors(self.calendar).index_select(0, view.cells)
 
     def intensity(self, view: View) -> torch.Tensor:
+        return self._with_calendar(self._rates_at(view), view)
+
+    def _rates_at(self, view: View) -> torch.Tensor:
+        """The rate of each query's dyad before the calendar, or 0 if it is not at risk."""
         replacing = self.setting.replacing
 
         def distinct_dyads() -> tuple[np.ndarray, np.ndarray, torch.Tensor, torch.Tensor | None]:
@@ -166,7 +175,7 @@ class LatentRate(Term):
 
         u, v, position, on = view.memo(("dyads", replacing), distinct_dyads)
         rate = self._rates(u, v).to(view.device).index_select(0, position)
-        return self._with_calendar(rate if on is None else rate * on, view)
+        return rate if on is None else rate * on
 
     def batch_integral(self, view: View) -> torch.Tensor:
         return self._integral(self._replaced_segments(view))
@@ -202,20 +211,24 @@ class LatentRate(Term):
         if not self.sums_dyads_in_torch:
             yield _Segments(self._compiled_sum(dyads), context.start, context.end)
             dyads = dyads._replace(runs=dyads.runs[:0])
-        # Recomputing a large block in the backward pass keeps memory linear in the nodes. That pass is outside any
-        # torch function mode, and so would miss a module's fitted weights.
-        large = len(context.risk) ** 2 > 4 * BLOCK and torch.is_grad_enabled()
-        recompute = large and not torch.overrides.has_torch_function((self.offset,))
         for u, v, weight in dyads.blocks_with_loops(context.risk):
             if not len(u):
                 continue
-            rates = checkpoint(self._rates, u, v, use_reentrant=False) if recompute else self._rates(u, v)
+            rates = self._block_rates(u, v)
             rates = rates * torch.from_numpy(weight).to(rates.device)
             if context.restricted:
                 low, high = np.clip(context.dyad_interval(u, v), context.start, context.end)
                 yield _Segments(rates, low, np.maximum(low, high))
             else:
                 yield _Segments(rates.sum(), context.start, context.end)
+
+    def _block_rates(self, source: np.ndarray, target: np.ndarray) -> torch.Tensor:
+        # Recomputing a large block in the backward pass keeps memory linear in the nodes. That pass is outside any
+        # torch function mode, and so would miss a module's fitted weights.
+        large = len(self.setting.context.risk) ** 2 > 4 * BLOCK and torch.is_grad_enabled()
+        if large and not torch.overrides.has_torch_function((self.offset,)):
+            return checkpoint(self._rates, source, target, use_reentrant=False)
+        return self._rates(source, target)
 
     def _replaced_segments(self, view: View) -> Iterator[_Segments]:
         """The negative rates that cancel this term during the batch's spells of the replacing clock."""
@@ -232,37 +245,44 @@ class LatentRate(Term):
         return [sending, receiving, position.T]
 
     def _compiled_sum(self, dyads: Dyads) -> torch.Tensor:
-        def in_torch(sending: torch.Tensor, receiving: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
-            total = as_tensor(0.0)
-            for u, v, weight in dyads._replace(order=np.arange(len(dyads.order))).blocks():
-                rates = softplus(sending[u] + receiving[v] - euclidean(position.T[u], position.T[v]))
-                total = total + rates @ torch.from_numpy(weight)
-            return total
+        def in_torch(*parameters: torch.Tensor) -> torch.Tensor:
+            return _plain_run_sums(dyads, *parameters) @ torch.from_numpy(dyads.weights)
 
-        compiled = partial(latent.latent_sum, dyads.runs, dyads.weights, dyads.both_ways, np.zeros(len(dyads.runs)))
+        compiled = partial(latent.latent_sum, dyads.runs, dyads.weights, dyads.both_ways)
         return Compiled.apply(compiled, in_torch, *self._ordered(dyads.order))
+
+    def _run_sums(self, dyads: Dyads) -> torch.Tensor:
+        """The sum of the allowed dyads' rates in each run."""
+        risk = self.setting.context.risk
+        if self._is_plain and self.offset.is_cpu and risk.pairs is None:
+            compiled = partial(latent.run_sums, dyads.runs)
+            return Compiled.apply(compiled, partial(_plain_run_sums, dyads), *self._ordered(dyads.order))
+        sums = self.offset.new_zeros(len(dyads.runs))
+        for u, v, run in dyads._replace(weights=np.arange(len(sums))).blocks():
+            allowed = risk.allows(u, v)
+            rates = self._block_rates(u[allowed], v[allowed])
+            sums = sums.index_add(0, torch.from_numpy(run[allowed]).to(sums.device), rates)
+        return sums
+
+    def _totals(self, view: View, role: int) -> torch.Tensor:
+        """The rates before the calendar, summed over the candidates of each query's source (0) or target (1)."""
+        context, nodes = view.context, view.target if role else view.source
+        total = totals(view, role, self._run_sums, self.setting.sample)
+        if not context.risk.self_loops:
+            return total
+        everyone = np.arange(len(context.risk))
+        has_loop = view.memo(
+            ("loops", role),
+            lambda: view.tensor(context.is_candidate(nodes, view.time) & context.risk.allows(nodes, nodes)),
+        )
+        return total + self._rates(everyone, everyone)[view.tensor(nodes)] * has_loop
 
     @property
     def visits_candidates(self) -> bool:
         return self.setting.context.restricted or self.setting.replacing is not None
 
     def outflow(self, outflows: Outflows) -> torch.Tensor:
-        view = outflows.sources
-        dyads, is_first, position, loops = view.memo("candidate runs", partial(_candidate_runs, view))
-        sums = np.zeros(len(dyads.runs))
-        if self._is_plain:
-            latent.latent_sum(dyads.runs, dyads.weights, False, sums, *map(array_of, self._ordered(dyads.order)))
-        else:
-            for u, v, run in dyads._replace(weights=np.arange(len(sums))).blocks():
-                sums += np.bincount(run, self._rates(u, v).numpy(), len(sums))
-        added = sums.reshape(2, -1).sum(0)
-        # A source's later rows add the candidates that have joined since its row before.
-        for rows in np.split(added, np.flatnonzero(is_first)[1:]) if not is_first.all() else ():
-            rows.cumsum(out=rows)
-        total = torch.from_numpy(added[position])
-        if len(loops):
-            total[loops] += self._rates(view.source[loops], view.source[loops])
-        return self._with_calendar(total, view)
+        return self._with_calendar(self._totals(outflows.sources, 0), outflows.sources)
 
     def propose(self, proposals: Proposals, request: Request) -> None:
         context = self.setting.context
@@ -279,7 +299,7 @@ class LatentRate(Term):
             raise ValueError(f"{type(self).__name__} has its own formula, so its ratios are unknown. See summary().")
         typical = torch.stack(self.ends(self.setting.context)).mean(1).sum(0, keepdim=True)
         ratios = self.activation(typical + self.effects) / self.activation(typical)
-        return Ratios(self.covariates, np.empty(0), ratios.log().numpy()[:, None])
+        return Ratios(self.covariates, np.empty(0), ratios.log().numpy()[:, None], ratios.log().numpy())
 
     def embedding(self) -> Embedding | None:
         if self.position is None:
@@ -287,24 +307,15 @@ class LatentRate(Term):
         return Embedding(self.position, self.distance is euclidean and not self.overrides("rates"))
 
 
-def _candidate_runs(view: View) -> tuple[Dyads, np.ndarray, np.ndarray, np.ndarray]:
-    """Two runs for each distinct source and number of candidates: those before the source itself, and those after.
-
-    Also which of these is a source's first, which each query has, and the queries whose self-loop is a candidate.
-    """
-    context = view.context
-    targets = context.candidates[1]
-    shape = len(context.risk), len(targets) + 1
-    keys = np.ravel_multi_index((view.source, context.n_candidates(1, view.time)), shape)
-    keys, position = np.unique(keys, return_inverse=True)
-    sources, stop = np.unravel_index(keys, shape)
-    is_first = np.diff(sources, prepend=-1) != 0
-    start = np.where(is_first, 0, np.roll(stop, 1))
-    before, after = (np.searchsorted(targets, sources, side).clip(start, stop) for side in ("left", "right"))
-    n = len(sources)
-    runs = np.column_stack([np.tile(np.arange(n), 2), n + np.r_[start, after], n + np.r_[before, stop]])
-    loops = np.flatnonzero(context.is_candidate(view.source, view.time) & context.risk.self_loops)
-    return Dyads(np.r_[sources, targets], runs, np.ones(2 * n), False), is_first, position, loops
+def _plain_run_sums(
+    dyads: Dyads, sending: torch.Tensor, receiving: torch.Tensor, position: torch.Tensor
+) -> torch.Tensor:
+    """The twin of the compiled sums, from the parameters as `LatentRate._ordered` gives them."""
+    sums = sending.new_zeros(len(dyads.runs))
+    for u, v, run in dyads._replace(order=np.arange(len(dyads.order)), weights=np.arange(len(sums))).blocks():
+        rates = softplus(sending[u] + receiving[v] - euclidean(position.T[u], position.T[v]))
+        sums = sums.index_add(0, torch.from_numpy(run), rates)
+    return sums
 
 
 def ConstantRate(rate: Any, calendar: Calendar | None = None) -> LatentRate:

@@ -18,7 +18,7 @@ from pyro_gsurv.terms.choices import Choice, PartnerRule
 from pyro_gsurv.terms.clocks import ClockTerm
 from pyro_gsurv.terms.hazards import Hazard
 from pyro_gsurv.terms.proposals import Proposals
-from pyro_gsurv.terms.term import Outflows
+from pyro_gsurv.terms.term import Outflows, Term
 
 MAX_SIZE = 500.0  # its exponential is still finite
 SATURATED = 1e6
@@ -36,6 +36,9 @@ class Broadcast(ClockTerm):
     A firing takes one of `sizes` with probabilities proportional to `weights`, and draws a Poisson number of partners
     with that mean, given that it is at least one. Its recipients are the distinct partners drawn. So each partner is
     reached independently, which is what makes the likelihood of a set of recipients exact.
+
+    Beside a `Habit` that has `broadcasting`, this term also sends that habit's broadcasts. Its own hazard can then
+    be a prompt alone: with ``trigger="broadcasting"``, only a message to several restarts the wait.
     """
 
     dims = {"frailty": 1, "weights": 1}
@@ -54,8 +57,9 @@ class Broadcast(ClockTerm):
         partners: Choice | None = None,
         calendar: Calendar | None = None,
         frailty: Any = None,
+        trigger: str = "activity",
     ) -> None:
-        super().__init__("broadcast", "activity", hazard, features, calendar, frailty, partners or PartnerRule())
+        super().__init__("broadcast", trigger, hazard, features, calendar, frailty, partners or PartnerRule())
         self.weights = as_tensor(weights)
         self.sizes = as_constants(sizes, "A broadcast's sizes")
         if hazard.as_piecewise() is None:
@@ -68,16 +72,35 @@ class Broadcast(ClockTerm):
         if not context.risk.directed:
             raise ValueError("An undirected network has no senders, and so no broadcasts. Leave out that term.")
 
+    def validate_beside(self, terms: Sequence[Term]) -> None:
+        super().validate_beside(terms)
+        triggers = ("activity", "broadcasting") if any(term.has_broadcasts for term in terms) else ("activity",)
+        if self.trigger not in triggers:
+            raise ValueError("A broadcast's trigger is 'activity' or, beside a habit that broadcasts, 'broadcasting'.")
+
     @property
     def _size_chances(self) -> torch.Tensor:
         return self.weights / self.weights.sum()
 
+    def _hazards(self, view: View, role: int, of_node: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+        prompted, habit = super()._hazards(view, role, of_node), self.setting.habit
+        if habit is None:
+            return prompted
+        rows, habitual = habit.broadcast_rates(view, of_node)
+        return rows, habitual + view.zeros().index_add(0, *prompted)[rows]
+
+    def habitual_share(self, view: View) -> torch.Tensor:
+        prompted, total = (
+            view.zeros().index_add(0, *one) for one in (super()._hazards(view, 0), self._hazards(view, 0))
+        )
+        return torch.where(total > 0, 1 - prompted / total, 0.0)
+
     def intensity(self, view: View) -> torch.Tensor:
-        spells, hazard = self._hazards(view, 0)
-        partner = self.partners.probability(view, 0, spells.rows, self.clock)
+        rows, hazard = self._hazards(view, 0)
+        partner = self.partners.probability(view, 0, rows, self.clock, self.setting)
         sizes = self.weights.new_tensor(self.sizes)[:, None]
         reached = self._size_chances @ (torch.expm1(-sizes * partner) / torch.expm1(-sizes))
-        return view.zeros().index_add(0, spells.rows, hazard * reached)
+        return view.zeros().index_add(0, rows, hazard * reached)
 
     def firing_rate(self, view: View) -> torch.Tensor:
         return super().intensity(view)
@@ -105,10 +128,11 @@ class Broadcast(ClockTerm):
         to the message's probability, over that of silence and over ``tick ** events``. Off it they are densities.
         """
         tick = view.context.timeline.tick
-        spells, hazard = self._hazards(view, 0)
+        rows, hazard = self._hazards(view, 0)
         sizes = self.weights.new_tensor(self.sizes)
         message, first, many, group, groups = view.memo("message layout", lambda: _layout(view))
-        draws = torch.expm1(sizes[:, None] * self.partners.probability(view, 0, spells.rows, self.clock))
+        partner = self.partners.probability(view, 0, rows, self.clock, self.setting)
+        draws = torch.expm1(sizes[:, None] * partner)
         per_size = self._size_chances / torch.expm1(sizes)
         if tick:
             chance = -torch.expm1(-single * tick)

@@ -29,7 +29,7 @@ class Calendar(ModelPart):
         line = context.timeline
         if (self.daily is not None or self.weekly is not None) and not (line.daily or line.weekly):
             raise ValueError(
-                "Cycles need a log with datetimes that spans two days or more. Load it with unit= and tz=."
+                "Cycles need a log that spans more than a day, and this one shows none. Load it with unit= and tz=."
             )
         shape = (len(line.trend_cuts) + 1, 7, 24)
         log = torch.zeros(shape, dtype=torch.float64, device=device)
@@ -61,6 +61,11 @@ class Exposure(NamedTuple):
         width = context.timeline.bin_width
         factor = factors.index_select(0, torch.from_numpy(cells).to(factors.device))
         return cls(start, width, factor, (factor.cumsum(0) - factor) * width)
+
+    def times(self, factor: torch.Tensor) -> Exposure:
+        """With one more factor on each bin."""
+        factor = factor * self.factor
+        return self._replace(factor=factor, running=(factor.cumsum(0) - factor) * self.width)
 
     def at(self, time: Any) -> torch.Tensor:
         """The integral of the factor up to each time in the window, from a fixed point."""

@@ -14,8 +14,13 @@ from pyro_gsurv.history.history import History
 from pyro_gsurv.history.queries import Queries, read_queries, require_room
 from pyro_gsurv.history.requests import Pools, Request
 from pyro_gsurv.history.views import View
+from pyro_gsurv.kernels.codes import Pool
 from pyro_gsurv.parts import ModelPart, as_tensor
 from pyro_gsurv.terms.proposals import Picker
+from pyro_gsurv.terms.setting import Setting
+
+STRANGERS = (Pool.ACTIVE, Pool.POPULAR, Pool.FRIENDS, Pool.UNIFORM, Pool.BASE)
+"""The pools that reach beyond a node's own contacts."""
 
 
 class _Decisions(NamedTuple):
@@ -41,6 +46,7 @@ class Choice(ModelPart):
 
     slot = "choice"
     statistics: Sequence[Any] = ()
+    needs_habit: Any = False
 
     def log_weight(self, queries: Queries) -> torch.Tensor:
         """Each query's source picks its target with a chance proportional to the exponential of this.
@@ -57,7 +63,7 @@ class Choice(ModelPart):
         """Its weights, laid out over a longer list of pools."""
         return np.zeros(len(pools))
 
-    def probability(self, view: View, role: int, rows: torch.Tensor, key: Hashable) -> torch.Tensor:
+    def probability(self, view: View, role: int, rows: torch.Tensor, key: Hashable, setting: Setting) -> torch.Tensor:
         """The chance of the partner of each of these rows of the view, which `key` identifies."""
         decisions = view.memo(("choice", role, key, *self.statistics), lambda: self._decisions(view, role, rows))
         table = torch.full(decisions.is_candidate.shape, -torch.inf, dtype=torch.float64, device=view.device)
@@ -70,7 +76,7 @@ class Choice(ModelPart):
         history = History.at_start(context, Request(statistics=tuple(self.statistics)))
 
         def pick(events: np.ndarray, node: int, time: float, size: int) -> np.ndarray:
-            partners = np.flatnonzero(_may_pick(context, role, np.array([node]), np.array([time]))[0])
+            partners = np.flatnonzero(may_pick(context, role, np.array([node]), np.array([time]))[0])
             queries = make_events(node, partners, time)
             logs = self._log_weight(read_queries(history, events, queries, np.full(len(queries), len(events))))
             chances = logs.softmax(0).numpy()
@@ -95,7 +101,7 @@ class Choice(ModelPart):
         picker, partner, time, seen = (column[chosen] for column in (picker, partner, view.time, view.seen))
         _, first, decision = np.unique(np.c_[seen, time, picker], axis=0, return_index=True, return_inverse=True)
         require_room(len(first) * len(context.risk), len(statistics), f"The choice {type(self).__name__}")
-        is_candidate = _may_pick(context, role, picker[first], time[first])
+        is_candidate = may_pick(context, role, picker[first], time[first])
         owner, candidate = np.nonzero(is_candidate)
         owner = first[owner]
         return _Decisions(
@@ -107,7 +113,7 @@ class Choice(ModelPart):
         )
 
 
-def _may_pick(context: Context, role: int, pickers: np.ndarray, times: np.ndarray) -> np.ndarray:
+def may_pick(context: Context, role: int, pickers: np.ndarray, times: np.ndarray) -> np.ndarray:
     """For each picker at its time, which nodes are candidates and at risk with it. Shape (pickers, nodes)."""
     n = len(context.risk)
     picker, partner, time = pickers.repeat(n), np.tile(np.arange(n), len(pickers)), times.repeat(n)
@@ -118,10 +124,12 @@ def _may_pick(context: Context, role: int, pickers: np.ndarray, times: np.ndarra
 class PartnerRule(Choice):
     """A choice from a mixture of pools, with positive `weights`.
 
-    A pool is ``"uniform"``, ``"known"`` (all past contacts), ``"friends"`` (contacts of contacts), or one of ``sent``,
-    ``received``, ``recent``, ``present``, ``active`` and ``popular`` with a half-life of the context, as in
-    ``"sent_short"``. A pool counts in proportion to its weight and to how full it is, so an empty one drops out. The
-    uniform pool is required, so that there always is a partner.
+    A pool is ``"uniform"``, ``"known"`` (all past contacts), ``"friends"`` (contacts of contacts), ``"base"`` (the base
+    rate of the process's `Habit`), or one of ``sent``, ``received``, ``opened``, ``approached``, ``recent``,
+    ``present``, ``active`` and ``popular`` with a half-life of the context, as in ``"sent_short"``. A pool counts in
+    proportion to its weight and to how full it is, so an empty one drops out. The uniform or the base pool is required,
+    so that there always is a partner. Beside the base pool, the habit's `openness` multiplies the weight of every pool
+    that holds strangers.
     """
 
     dims = {"weights": 1}
@@ -130,8 +138,14 @@ class PartnerRule(Choice):
     def __init__(self, pools: Sequence[str] = ("uniform",), weights: Any = (1.0,)) -> None:
         self.pools = tuple(pools)
         self.weights = as_tensor(weights)
-        if "uniform" not in self.pools or self.weights.shape[-1:] != (len(self.pools),):
-            raise ValueError(f"A partner rule needs the pool 'uniform', and one weight for each of {self.pools}.")
+        if not {"uniform", "base"} & set(self.pools) or self.weights.shape[-1:] != (len(self.pools),):
+            raise ValueError(
+                f"A partner rule needs the pool 'uniform' or 'base', and one weight for each of {self.pools}."
+            )
+
+    @property
+    def needs_habit(self) -> bool:
+        return "base" in self.pools
 
     def pools_in(self, context: Context) -> Pools:
         known = context.design.pools
@@ -142,18 +156,27 @@ class PartnerRule(Choice):
 
     def pool_weights(self, context: Context, pools: Pools) -> np.ndarray:
         own = self.weights.detach().cpu().numpy()
-        if not (own.min() >= 0 and own[self.pools.index("uniform")] > 0):
+        if not (own.min() >= 0 and own[self.pools.index("base" if self.needs_habit else "uniform")] > 0):
             raise ValueError(f"A partner rule needs positive weights, not {own.tolist()}.")
         return np.bincount([pools.index(pool) for pool in self.pools_in(context)], own, len(pools))
 
-    def probability(self, view: View, role: int, rows: torch.Tensor, key: Hashable) -> torch.Tensor:
-        def select() -> torch.Tensor:
-            columns = [view.history.request.pools.index(pool) for pool in self.pools_in(view.context)]
-            return view.tensor(view.lookups.shares[rows.cpu().numpy(), role][:, :, columns].transpose(2, 1, 0))
+    def probability(self, view: View, role: int, rows: torch.Tensor, key: Hashable, setting: Setting) -> torch.Tensor:
+        def select() -> tuple[torch.Tensor, torch.Tensor]:
+            pools = self.pools_in(view.context)
+            columns = [view.history.request.pools.index(pool) for pool in pools]
+            shares = view.lookups.shares[rows.cpu().numpy(), role][:, :, columns].transpose(2, 1, 0)
+            is_stranger = np.array([pool in STRANGERS for pool, _ in pools])
+            return view.tensor(shares).flatten(1), view.tensor(np.stack([~is_stranger, is_stranger]))
 
-        shares = view.memo(("shares", self.pools, role, key), select)
-        own, total = (self.weights.to(view.device) @ shares.flatten(1)).view(2, -1)
-        return own / total
+        shares, kinds = view.memo(("shares", self.pools, role, key), select)
+        weights = self.weights.to(view.device)
+        if not self.needs_habit:
+            own, total = (weights @ shares).view(2, -1)
+            return own / total
+        contact, contacts, stranger, strangers = ((weights * kinds) @ shares).view(4, -1)
+        stranger = stranger + weights[self.pools.index("base")] * setting.habit.base_shares(view, role)[rows]
+        openness = setting.habit.openness_at(view, role)[rows]
+        return (contact + openness * stranger) / (contacts + openness * strangers)
 
     def picker(self, context: Context, role: int, rng: np.random.Generator) -> Picker | None:
         return None

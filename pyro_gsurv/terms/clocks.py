@@ -25,11 +25,13 @@ NOTHING = as_tensor([])
 CURVE_POINTS = 100
 
 _LABELS = {  # by trigger and role
-    ("dyad", 0): "The same contact again, after the pair's last one",
+    ("dyad", 0): "The same contact again, on a pair that has had one: out of habit or not",
     ("follow_up", 0): "The same contact again, after the pair's last event",
     ("reply", 0): "An answer to the pair's last event, in the other direction",
     ("sending", 0): "A node whose last event was sending goes on to contact someone",
     ("receiving", 0): "A node whose last event was being contacted goes on to contact someone",
+    ("opening", 0): "A node that has just opened a conversation goes on to contact someone",
+    ("opening", 1): "A node that has just opened a conversation is contacted by someone",
     ("sending", 1): "A node whose last event was sending is contacted by someone",
     ("receiving", 1): "A node whose last event was being contacted is contacted again",
 }
@@ -38,8 +40,8 @@ _LABELS = {  # by trigger and role
 class ClockTerm(Term):
     """One hazard on one clock. A node clock's node is the source (`role` 0) or the target (1) of what it produces."""
 
-    dims = {"frailty": 1}
-    per_node = ("frailty",)
+    dims = {"frailty": 1, "target_frailty": 1}
+    per_node = ("frailty", "target_frailty")
     saved_as = "clock"
 
     def __init__(
@@ -53,6 +55,7 @@ class ClockTerm(Term):
         partners: Choice | None = None,
         role: int = 0,
         replaces: bool = False,
+        target_frailty: Any = None,
     ) -> None:
         if not isinstance(hazard, Hazard):
             raise TypeError(f"The term {name!r} needs a gs.Hazard, not {type(hazard).__name__}.")
@@ -64,6 +67,7 @@ class ClockTerm(Term):
         self.features = tuple(features)
         self.calendar = calendar
         self.frailty = None if frailty is None else as_tensor(frailty)
+        self.target_frailty = None if target_frailty is None else as_tensor(target_frailty)
         self.partners = partners
         self.role = role
         self.replaces = replaces
@@ -86,10 +90,18 @@ class ClockTerm(Term):
                 f"The term {self.name!r} needs {width} coefficients, not {self.hazard.n_inputs}: an intercept, then "
                 f"one for each of its features {self.features}."
             )
-        if self.frailty is not None and self.frailty.shape[-1:] != (len(context.risk),):
-            raise ValueError(f"The frailty of {self.name!r} needs one value for each of {len(context.risk)} nodes.")
+        for frailty in (self.frailty, self.target_frailty):
+            if frailty is not None and frailty.shape[-1:] != (len(context.risk),):
+                raise ValueError(f"The frailty of {self.name!r} needs one value for each of {len(context.risk)} nodes.")
+        if self.target_frailty is not None and not context.risk.directed:
+            raise ValueError(f"An undirected network has no targets. Leave out the target frailty of {self.name!r}.")
         if not context.risk.directed and (self.role or self.trigger in ("reply", "receiving")):
             raise ValueError(f"An undirected network has no replies or receivers. Leave out the term {self.name!r}.")
+
+    def validate_beside(self, terms: Sequence[Term]) -> None:
+        may_use_habit = not (self.role or self.sends_messages) and any(term.is_habit for term in terms)
+        if self.partners is not None and self.partners.needs_habit and not may_use_habit:
+            raise ValueError(f"{self.name!r} cannot use the pool 'base'. That serves a sender clock beside a gs.Habit.")
 
     def request(self) -> Request:
         pools = () if self.partners is None else self.partners.pools_in(self.setting.context)
@@ -108,19 +120,25 @@ class ClockTerm(Term):
 
     @property
     def _frailty(self) -> torch.Tensor:
-        return NOTHING if self.frailty is None else self.frailty
+        """What each node adds to the log hazard as a spell's source, and then as its target."""
+        if self.frailty is None and self.target_frailty is None:
+            return NOTHING
+        risk = self.setting.context.risk
+        zeros = torch.zeros(len(risk), dtype=torch.float64, device=self.setting.device)
+        source, target = (zeros if x is None else x for x in (self.frailty, self.target_frailty))
+        return torch.cat([source, target]) if risk.directed else source.repeat(2) / 2
 
     def intensity(self, view: View) -> torch.Tensor:
         total = view.zeros()
         for role in self._roles:
-            spells, rate = self._hazards(view, role)
+            rows, rate = self._hazards(view, role)
             if self.partners is not None:
-                rate = rate * self.partners.probability(view, role, spells.rows, self.clock)
-            total = total.index_add(0, spells.rows, rate)
+                rate = rate * self.partners.probability(view, role, rows, self.clock, self.setting)
+            total = total.index_add(0, rows, rate)
         return total
 
-    def _hazards(self, view: View, role: int, of_node: bool = False) -> tuple[Spells, torch.Tensor]:
-        """The spells open at the queries, and their hazards there (on a grid, the mean over the tick)."""
+    def _hazards(self, view: View, role: int, of_node: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+        """The queries that have an open spell, and the hazards there (on a grid, the mean over the tick)."""
         line, key = view.context.timeline, (self.clock, role, of_node)
         spells = view.open_spells(*key)
         steps = self.hazard.as_piecewise()
@@ -134,7 +152,7 @@ class ClockTerm(Term):
                 rate = self._between(spells).clamp(min=0.0) / line.tick
             else:
                 rate = self.hazard.log_hazard(spells.high - spells.opened, spells.x).exp()
-            return spells, _scaled(rate, spells, self._frailty, factors, cells)
+            return spells.rows, _scaled(rate, spells, self._frailty, factors, cells)
 
         def pieces() -> torch.Tensor:
             ends = steps.edges(line.tick)[1:].to(view.device)
@@ -143,17 +161,18 @@ class ClockTerm(Term):
         piece = view.memo(("piece", key, steps.cuts), pieces)
 
         def in_torch(hazard: Piecewise, frailty: torch.Tensor, factors: torch.Tensor) -> torch.Tensor:
-            rate = hazard.log_rates(spells.x).gather(1, piece[:, None])[:, 0].exp()
-            return _scaled(rate, spells, frailty, factors, cells)
+            rate = _piece_rates(hazard, spells, frailty).gather(1, piece[:, None])[:, 0]
+            return _scaled(rate, spells, NOTHING, factors, cells)
 
         linear = self._compiled_hazard
         if linear is None:
-            return spells, in_torch(steps, self._frailty, factors)
-        compiled = partial(piecewise.piece_rates, tuple(x.numpy() for x in (spells.x, spells.nodes, piece, cells)))
-        return spells, Compiled.apply(
+            return spells.rows, in_torch(steps, self._frailty, factors)
+        columns = (x.numpy() for x in (spells.x, spells.nodes, piece, cells))
+        compiled = partial(piecewise.piece_rates, (*columns, linear.widths))
+        return spells.rows, Compiled.apply(
             compiled,
-            lambda coefficients, *rest: in_torch(linear.replace(coefficients=coefficients), *rest),
-            *(linear.coefficients, self._frailty, factors),
+            lambda coefficients, futility, *rest: in_torch(linear.with_parameters(coefficients, futility), *rest),
+            *(*linear.parameters, self._frailty, factors),
         )
 
     @property
@@ -170,11 +189,15 @@ class ClockTerm(Term):
         edges = steps.edges(self.setting.context.timeline.tick).to(spells.x.device)
         return (spells.opened[:, None] + edges).clamp(spells.low[:, None], spells.high[:, None])
 
+    def _piece_integrals(
+        self, steps: Piecewise, spells: Spells, frailty: torch.Tensor, exposure: Exposure
+    ) -> torch.Tensor:
+        return (_piece_rates(steps, spells, frailty) * exposure.at(self._knots(spells, steps)).diff()).sum(1)
+
     def _integrals(self, spells: Spells, exposure: Exposure) -> torch.Tensor:
         """The integral of each spell's hazard over its interval."""
         if (steps := self.hazard.as_piecewise()) is not None:
-            widths = exposure.at(self._knots(spells, steps)).diff()
-            return _scaled((steps.log_rates(spells.x).exp() * widths).sum(1), spells, self._frailty)
+            return self._piece_integrals(steps, spells, self._frailty, exposure)
         if self.calendar is None:
             return _scaled(self._between(spells), spells, self._frailty)
         cells = self.setting.context.timeline.cells_at(spells.opened.cpu().numpy())
@@ -192,16 +215,15 @@ class ClockTerm(Term):
             times = np.column_stack([spells.opened, spells.low, spells.high])
             return piecewise.Packed.of(spells.x.numpy(), times, spells.nodes.numpy(), edges.numpy())
 
-        def in_torch(coefficients: torch.Tensor, frailty: torch.Tensor, *tables: torch.Tensor) -> torch.Tensor:
-            term = self.replace(hazard=linear.replace(coefficients=coefficients), frailty=frailty)
+        def in_torch(*inputs: torch.Tensor) -> torch.Tensor:
+            coefficients, futility, frailty, *tables = inputs
             bins = Exposure(exposure.start, exposure.width, *tables) if has_bins else Exposure.flat(view.context)
-            return term._integrals(view.exposed_spells(*key), bins).sum()
+            steps = linear.with_parameters(coefficients, futility)
+            return self._piece_integrals(steps, view.exposed_spells(*key), frailty, bins).sum()
 
         packed = view.memo(("packed", key, linear.cuts), pack)
-        compiled = partial(piecewise.piecewise_integral, packed, exposure.start, exposure.width)
-        total = Compiled.apply(
-            compiled, in_torch, linear.coefficients, self._frailty, exposure.factor, exposure.running
-        )
+        compiled = partial(piecewise.piecewise_integral, packed, linear.widths, exposure.start, exposure.width)
+        total = Compiled.apply(compiled, in_torch, *linear.parameters, self._frailty, exposure.factor, exposure.running)
         return total if has_bins else total * exposure.factor[0]
 
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
@@ -209,7 +231,7 @@ class ClockTerm(Term):
         if (steps := self.hazard.as_piecewise()) is not None:
             knots = self._knots(spells, steps)
             live = knots.diff() > 0
-            rates = _scaled(steps.log_rates(spells.x).exp().T, spells, self._frailty).T[live]
+            rates = _piece_rates(steps, spells, self._frailty)[live]
             return exposure.accumulate(rates, knots[:, :-1][live], knots[:, 1:][live], times)
         total = torch.zeros_like(times)
         for i, time in enumerate(times):
@@ -226,8 +248,7 @@ class ClockTerm(Term):
     def outflow(self, outflows: Outflows) -> torch.Tensor:
         if not self.clock.on_nodes:
             return outflows.add_up(self.intensity(outflows.partners))
-        spells, hazard = self._hazards(outflows.sources, 0, of_node=True)
-        return outflows.sources.zeros().index_add(0, spells.rows, hazard)
+        return outflows.sources.zeros().index_add(0, *self._hazards(outflows.sources, 0, of_node=True))
 
     def propose(self, proposals: Proposals, request: Request) -> None:
         proposals.clocks.append(self._proposals(proposals.rng, request))
@@ -249,11 +270,14 @@ class ClockTerm(Term):
             frailty=array_of(self._frailty),
             edges=np.empty(0) if linear is None else linear.edges(context.timeline.tick).numpy(),
             coefficients=np.empty((0, 0)) if linear is None else array_of(linear.coefficients),
+            widths=np.empty(0) if linear is None else linear.widths,
+            futility=0.0 if linear is None else linear.futility.item(),
             firings=firings,
             pool_weights=np.zeros(len(request.pools))
             if choice is None
             else choice.pool_weights(context, request.pools),
             picker=None if choice is None else choice.picker(context, self.role, rng),
+            is_open=choice is not None and choice.needs_habit,
         )
 
     def _shown_edges(self) -> np.ndarray:
@@ -262,7 +286,8 @@ class ClockTerm(Term):
         cuts = design.cuts if steps is None else steps.cuts
         if not cuts:
             return np.array([design.span / 1e4, design.span])  # four decades
-        return np.array([min(cuts[0], design.span) / 3, *cuts, max(design.span, 1.5 * cuts[-1])])
+        last = [] if self.hazard.fades else [max(design.span, 1.5 * cuts[-1])]
+        return np.array([min(cuts[0], design.span) / 3, *cuts, *last])
 
     def _log_hazards(self, elapsed: np.ndarray) -> np.ndarray:
         """At average features in the first row, and with one more unit of each in turn. Shape (rows, elapsed)."""
@@ -286,7 +311,13 @@ class ClockTerm(Term):
             return None
         edges = self._shown_edges() if first is None else first.edges
         logs = self._log_hazards(np.sqrt(edges[:-1] * edges[1:]))
-        return Ratios(self.features, edges, logs[1:] - logs[:1])
+        ratios, linear = logs[1:] - logs[:1], self.hazard.as_log_linear()
+        effects = ratios if linear is None else array_of(linear.coefficients)[: len(edges) - 1, 1:].T
+        return Ratios(self.features, edges, ratios, effects.mean(1), self.clock.on_nodes, self.hazard.fades)
+
+
+def _piece_rates(steps: Piecewise, spells: Spells, frailty: torch.Tensor) -> torch.Tensor:
+    return steps.rates(spells.x, frailty[spells.nodes.long()].sum(1) if len(frailty) else torch.zeros_like(spells.low))
 
 
 def _scaled(
@@ -295,4 +326,4 @@ def _scaled(
     """Multiply the last dimension, one per spell, by the frailties and calendar factors. Either may be empty."""
     if len(factors):
         values = values * factors[cells]
-    return values * frailty[spells.nodes.long()].mean(1).exp() if len(frailty) else values
+    return values * frailty[spells.nodes.long()].sum(1).exp() if len(frailty) else values

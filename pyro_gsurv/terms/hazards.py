@@ -7,20 +7,24 @@ the spell's frozen features. So ``x @ coefficients`` is a linear predictor with 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
 from pyro_gsurv.kernels.thinning import ON_TICK
 from pyro_gsurv.parts import ModelPart, as_constants, as_tensor
 
+NEVER = -1000.0  # a log hazard whose exponential is 0
+
 
 class Hazard(ModelPart):
     """Subclass this and write the two methods in torch. Fitting, scoring and simulation need nothing else."""
 
     slot = "hazard"
-    overridable = (("log_hazard", "cumulative"), ("log_rates",))
+    overridable: ClassVar[tuple[tuple[str, ...], ...]] = (("log_hazard", "cumulative"), ("log_rates",))
+    fades = False  # whether it ends at its last cut
 
     def log_hazard(self, elapsed: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         """The log of the hazard at each positive `elapsed`."""
@@ -56,6 +60,10 @@ class Piecewise(Hazard):
         """The log hazard in every piece, of shape (n, len(cuts) + 1)."""
         raise NotImplementedError
 
+    def rates(self, x: torch.Tensor, frailty: torch.Tensor) -> torch.Tensor:
+        """The hazard in every piece, for spells that each have a frailty."""
+        return (self.log_rates(x) + frailty[:, None]).exp()
+
     def as_piecewise(self) -> Piecewise | None:
         return None if self.overrides("log_hazard") else self
 
@@ -76,6 +84,8 @@ class PiecewiseConstant(Piecewise):
 
     dims = {"coefficients": 2}
     saved_as = "piecewise constant"
+    widths: Any = np.zeros(0)  # these two as `kernels.piecewise` takes them
+    futility = as_tensor(0.0)
 
     def __init__(self, cuts: Any, coefficients: Any) -> None:
         super().__init__(cuts)
@@ -93,8 +103,61 @@ class PiecewiseConstant(Piecewise):
     def n_inputs(self) -> int | None:
         return self.coefficients.shape[-1] if self.as_log_linear() else None
 
+    @property
+    def parameters(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """As the kernels take them."""
+        return self.coefficients, self.futility[None]
+
+    def with_parameters(self, coefficients: torch.Tensor, futility: torch.Tensor) -> PiecewiseConstant:
+        return self.replace(coefficients=coefficients, futility=futility[0])
+
     def as_log_linear(self) -> PiecewiseConstant | None:
         return None if self.overrides("log_hazard") or self.overrides("log_rates") else self
+
+
+class Fading(PiecewiseConstant):
+    """A prompt that may never be answered. `coefficients` is (cuts, 1 + features), and it ends at the last cut.
+
+    The *odds* that it has fired grow at the rate ``exp(x @ coefficients[j])`` in piece j, and the hazard is constant in
+    each piece. While they are small this is `PiecewiseConstant`. But features and frailties multiply the odds, so a
+    chain of prompts gets longer in proportion. If they multiplied the hazard, it would get longer exponentially.
+
+    `futility` bounds them too: odds of o count as ``o / (1 + futility * o)``, which is below ``1 / futility``.
+    """
+
+    dims = {"coefficients": 2, "futility": 0}
+    saved_as = "fading"
+    overridable = ()
+    fades = True
+
+    def __init__(self, cuts: Any, coefficients: Any, futility: Any = 0.0) -> None:
+        coefficients, self.futility = as_tensor(coefficients), as_tensor(futility)
+        if (self.futility < 0).any():
+            raise ValueError("A fading hazard's futility must not be negative.")
+        if not len(cuts) or coefficients.shape[-2:-1] != (len(cuts),):
+            raise ValueError(
+                f"A fading hazard needs one or more cuts, and a row of coefficients for each, not {len(cuts)} cuts "
+                f"and the shape {tuple(coefficients.shape)}."
+            )
+        never = torch.zeros_like(coefficients[..., :1, :])
+        never[..., 0] = NEVER
+        super().__init__(cuts, torch.cat([coefficients, never], -2))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"cuts": self.cuts, "coefficients": self.coefficients[..., :-1, :], "futility": self.futility}
+
+    @property
+    def widths(self) -> np.ndarray:
+        return np.append(np.diff([0.0, *self.cuts]), 1.0)
+
+    def rates(self, x: torch.Tensor, frailty: torch.Tensor) -> torch.Tensor:
+        widths = torch.from_numpy(self.widths).to(x.device)
+        added = (x @ self.coefficients.T + frailty[:, None]).exp() * widths
+        odds = F.pad(added.cumsum(1)[:, :-1], (1, 0))
+        return (added / (1 + (1 + self.futility) * odds) / (1 + self.futility * (odds + added))).log1p() / widths
+
+    def log_rates(self, x: torch.Tensor) -> torch.Tensor:
+        return self.rates(x, x.new_zeros(len(x))).log()
 
 
 class Exponential(PiecewiseConstant):

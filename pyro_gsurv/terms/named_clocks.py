@@ -37,15 +37,16 @@ def PairClock(
     *,
     calendar: Calendar | None = None,
     frailty: Any = None,
+    target_frailty: Any = None,
 ) -> list[ClockTerm]:
     """An event either way restarts two competing waits: for a follow-up in the same direction, and for a reply.
 
-    Features and frailty describe the dyad that the hazard would produce. After events both ways at once, both
-    directions are replies.
+    Features and frailties describe the dyad that the hazard would produce, and `target_frailty` is read at its target.
+    After events both ways at once, both directions are replies.
     """
     hazards = {"follow-up": ("follow_up", follow_up), "reply": ("reply", reply)}
     return [
-        ClockTerm(name, trigger, hazard, features, calendar, frailty)
+        ClockTerm(name, trigger, hazard, features, calendar, frailty, target_frailty=target_frailty)
         for name, (trigger, hazard) in hazards.items()
         if hazard is not None
     ]
@@ -57,6 +58,7 @@ def _node_clock(
     after_receiving: Hazard | None = None,
     features: Sequence[Any] = (),
     *,
+    after_opening: Hazard | None = None,
     partners: Choice | Sequence[Choice] | None = None,
     calendar: Calendar | None = None,
     frailty: Any = None,
@@ -65,8 +67,11 @@ def _node_clock(
 
     The other end comes from `partners`: one choice, or one for each hazard, by default uniform. Features and frailty
     describe the clock's node. Sending and receiving at once counts as sending, and so does every undirected event.
+
+    `after_opening` has a wait of its own, which restarts only when the node contacts a partner after a pause. So its
+    firings form a single chain, which answers cannot feed.
     """
-    hazards = {"sending": after_sending, "receiving": after_receiving}
+    hazards = {"sending": after_sending, "receiving": after_receiving, "opening": after_opening}
     given = {trigger: hazard for trigger, hazard in hazards.items() if hazard is not None}
     rules = partners if isinstance(partners, Sequence) else [partners or PartnerRule()] * len(given)
     if len(rules) != len(given):

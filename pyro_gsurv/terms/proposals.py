@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from pyro_gsurv.history.requests import Clock
-from pyro_gsurv.history.views import Spells
+from pyro_gsurv.history.views import Spells, View
+from pyro_gsurv.kernels.picking import BasePool
 from pyro_gsurv.terms.calendar import Exposure
 
 # The search for a firing time starts this far below the log of the longest wait, and stops at this width.
@@ -34,14 +35,35 @@ class ClockProposals(NamedTuple):
     clock: Clock
     role: int
     exposure: Exposure
-    frailty: np.ndarray  # per node, or empty
+    frailty: np.ndarray  # of each node as a source and then as a target, or empty
     edges: np.ndarray  # of a log-linear piecewise hazard; both are empty if the term has another
     coefficients: np.ndarray
-    firings: Callable[[Spells], torch.Tensor]  # each spell's next firing, or inf
+    firings: Callable[[Spells], torch.Tensor] | None  # each spell's next firing, or inf
     pool_weights: np.ndarray
     picker: Picker | None
+    widths: np.ndarray = np.zeros(0)  # of a hazard that fades, with its futility
+    futility: float = 0.0
+    is_open: bool = False  # whether its rule takes the habit's openness
     sizes: np.ndarray = np.zeros(0)  # of a broadcast, with their chances
     size_chances: np.ndarray = np.zeros(0)
+
+
+class HabitProposals(NamedTuple):
+    """What the compiled loop needs of a habit term, besides its row `clock` among the clock terms."""
+
+    clock: int
+    decays: np.ndarray
+    openness: np.ndarray
+    broadcasting: np.ndarray
+    base: BasePool
+    base_picker: Picker
+
+
+class Unprompted(NamedTuple):
+    """A log's events, and how many firings of a habit each is expected to stand for."""
+
+    view: View
+    firings: torch.Tensor
 
 
 @dataclass
@@ -50,6 +72,8 @@ class Proposals:
 
     Attributes
     ----------
+    given
+        For a replicate that is given a log's habits.
     arrivals
         Events that ignore the history, drawn ahead.
     clocks
@@ -60,6 +84,8 @@ class Proposals:
     """
 
     rng: np.random.Generator
+    given: Unprompted | None = None
+    habit: HabitProposals | None = None
     arrivals: list[Iterator[Arrivals]] = field(default_factory=list)
     clocks: list[ClockProposals] = field(default_factory=list)
     others: list[Callable[[np.ndarray, float], np.ndarray]] = field(default_factory=list)

@@ -2,25 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
 import torch
 
 from pyro_gsurv.design.context import Context
+from pyro_gsurv.design.dyads import TargetSample
 from pyro_gsurv.history.requests import Clock
 from pyro_gsurv.resources import Memo
 from pyro_gsurv.terms.calendar import Calendar, Exposure
 
+T = TypeVar("T")
+
 
 class Setting:
-    """The context, the device, the clock whose open spells switch base rates off, and each calendar's tables."""
+    """The context, the device, and each calendar's tables.
 
-    def __init__(self, context: Context, device: torch.device, replacing: Clock | None) -> None:
+    Attributes
+    ----------
+    replacing
+        The clock whose open spells switch base rates off.
+    habit
+        The habit term, if there is one. Partner rules and broadcasts draw on it.
+    sample
+        The targets from which a source's total base rate is estimated. None means that it is exact.
+    """
+
+    def __init__(
+        self, context: Context, device: torch.device, replacing: Clock | None, sample: TargetSample | None = None
+    ) -> None:
         self.context = context
         self.device = device
         self.replacing = replacing
-        self._memo = Memo()
+        self.sample = sample
+        self.habit: Any = None
+        self.memo = Memo()
+        self._shared: Memo | None = None
 
     def factors(self, calendar: Calendar) -> torch.Tensor:
-        return self._memo(("factors", calendar), lambda: calendar.factors(self.context, self.device))
+        return self.memo(("factors", calendar), lambda: calendar.factors(self.context, self.device))
 
     def exposure(self, calendar: Calendar | None) -> Exposure:
         def compute() -> Exposure:
@@ -28,4 +50,17 @@ class Setting:
                 return Exposure.flat(self.context, self.device)
             return Exposure.of(self.factors(calendar), self.context)
 
-        return self._memo(("exposure", calendar), compute)
+        return self.memo(("exposure", calendar), compute)
+
+    @contextmanager
+    def sharing(self) -> Iterator[None]:
+        """While this lasts, terms compute what is `shared` once. It has a row per query, so it is not kept longer."""
+        before = self._shared
+        self._shared = before or Memo()
+        try:
+            yield
+        finally:
+            self._shared = before
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        return compute() if self._shared is None else self._shared(key, compute)

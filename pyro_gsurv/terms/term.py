@@ -46,6 +46,9 @@ class Ratios(NamedTuple):
     statistics: Sequence[Any]
     edges: np.ndarray  # of the pieces; empty if elapsed time plays no part
     logs: np.ndarray  # (statistics, pieces)
+    overall: np.ndarray  # (statistics,): the effect, in one number
+    of_node: bool = False  # whether the statistics are read at one node
+    fades: bool = False  # whether the last piece ends at its edge
 
 
 class Embedding(NamedTuple):
@@ -83,11 +86,17 @@ class Term(ModelPart):
     label: Any = ""
     statistics: Sequence[Any] = ()
     setting: Setting
+    calendar: Any = None
 
     per_node: ClassVar[tuple[str, ...]] = ()
     """The parameters of a built-in term that have one row per node."""
 
     is_base = False
+    """Whether it is unprompted."""
+    is_habit = False
+    """Whether other terms may draw on it, as `Setting.habit`."""
+    has_broadcasts: Any = False
+    """Whether some of its firings are for another term to send."""
     sends_messages = False
     """Whether one firing can be several events. Such a term has `log_messages`."""
 
@@ -109,6 +118,9 @@ class Term(ModelPart):
         """Raise if it does not suit this context."""
         for statistic in self.all_statistics():
             context.design.statistic(statistic)
+
+    def validate_beside(self, terms: Sequence[Term]) -> None:
+        """Raise if it does not suit a process of these terms."""
 
     def request(self) -> Request:
         """What the history must keep for it. A term written in Python reads its statistics by a pass of its own."""
@@ -140,6 +152,10 @@ class Term(ModelPart):
     def firing_rate(self, view: View) -> torch.Tensor:
         """As `intensity`, but a firing that is several events counts once, shared among its possible recipients."""
         return self.intensity(view)
+
+    def habitual_share(self, view: View) -> torch.Tensor:
+        """For a term that sends messages: the part of its firing rate that is the habit's."""
+        return view.zeros()
 
     def log_messages(self, view: View, single: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         raise NotImplementedError

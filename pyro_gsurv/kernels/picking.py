@@ -1,0 +1,196 @@
+"""Draws a partner from a mixture of pools, in a simulation."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pyro_gsurv.kernels.codes import Pool
+from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.partners import contact_weight, list_path_ends, may_pick, of_contacts, of_degrees, total_weight
+from pyro_gsurv.kernels.state import HEAD, N_LOGGED, NEXT, OTHER, Schema, State, n_candidates, rank
+from pyro_gsurv.kernels.statistics import covariate
+
+IN_PYTHON = -2  # in place of a partner: the base pool must be drawn from in Python
+MAX_TRIES = 5000  # of rejection sampling, which by then has cost as much as a return to Python
+OWN, GIVEN_BEFORE, GIVEN_AFTER = range(3)  # the parts of a pool
+
+
+class BasePool(NamedTuple):
+    """The paper's base rate, to draw from by rejection. `levels` is empty if the rate has another formula."""
+
+    sending: np.ndarray
+    receiving: np.ndarray
+    position: np.ndarray  # (nodes, dimensions)
+    codes: np.ndarray  # of its covariates, with their columns and effects
+    columns: np.ndarray
+    effects: np.ndarray
+    ceiling: np.ndarray  # for each source, the most that the covariates add
+    levels: np.ndarray  # the running sum of exp(receiving) over the candidates
+    loops: np.ndarray  # the rate of each self-loop
+
+
+class GivenContacts(NamedTuple):
+    """A log's events by node and then by time, each listed at both its ends, for the pools that are given them."""
+
+    first: np.ndarray  # (nodes + 1,): where each node's rows begin
+    partner: np.ndarray
+    time: np.ndarray
+    row: np.ndarray  # for each pool its row below, or -1
+    before: np.ndarray  # (given pools, rows): the decayed weight of the node's rows up to this one
+    after: np.ndarray  # and from this one on
+
+
+@kernel
+def decayed_sums(owner: np.ndarray, time: np.ndarray, weight: np.ndarray, decay: float, out: np.ndarray) -> None:
+    """The running sum of the weights within each run of one owner, decayed to each row's time."""
+    for i in range(len(time)):
+        out[i] = weight[i]
+        if i and owner[i] == owner[i - 1]:
+            out[i] += out[i - 1] * math.exp(-decay * abs(time[i] - time[i - 1]))
+
+
+@kernel
+def _from_base(schema: Schema, base: BasePool, u: int, time: float, rng: np.random.Generator) -> int:
+    """Propose by receptivity alone, and accept by the rest of the rate."""
+    for _ in range(MAX_TRIES if len(base.levels) else 0):
+        bound = math.exp(base.sending[u] + base.ceiling[u])
+        level = rng.random() * (base.levels[-1] + base.loops[u] / bound)
+        v = u
+        if level < base.levels[-1]:
+            v = schema.candidates[1][rank(base.levels, level)]
+            square, predictor = 0.0, base.sending[u] + base.receiving[v]
+            for d in range(base.position.shape[1]):
+                square += (base.position[u, d] - base.position[v, d]) ** 2
+            for c in range(len(base.effects)):
+                predictor += base.effects[c] * covariate(schema, base.codes[c], base.columns[c], u, v)
+            rate = math.log1p(math.exp(predictor - math.sqrt(square)))
+            if v == u or rng.random() * bound * math.exp(base.receiving[v]) >= rate:
+                continue
+        if may_pick(schema, u, v, 0, time):
+            return v
+    return IN_PYTHON
+
+
+@inlined
+def _given_weight(sums: np.ndarray, times: np.ndarray, i: int, decay: float, time: float) -> float:
+    return sums[i] * math.exp(-decay * abs(time - times[i]))
+
+
+@inlined
+def _from_given(
+    sums: np.ndarray, times: np.ndarray, near: int, far: int, decay: float, time: float, share: float
+) -> int:
+    """The row, from `far` to `near`, at which the weights as of `time` reach this share of their sum."""
+    level = share * _given_weight(sums, times, near, decay, time)
+    step = 1 if far < near else -1
+    while far != near:
+        middle = far + step * (abs(near - far) // 2)
+        if _given_weight(sums, times, middle, decay, time) <= level:
+            far = middle + step
+        else:
+            near = middle
+    return near
+
+
+@inlined
+def _from_history(
+    schema: Schema,
+    state: State,
+    pool: int,
+    h: int,
+    u: int,
+    time: float,
+    path_ends: np.ndarray,
+    rng: np.random.Generator,
+) -> int:
+    """A draw from a pool of the history, or -1 for the part of its share that belongs to nobody."""
+    if pool == Pool.FRIENDS:
+        n = list_path_ends(schema, state, u, path_ends)
+        i = int(rng.random() * (n + 1))
+        return path_ends[i] if i < n else -1
+    if of_contacts(pool):
+        v, level, edge = -1, rng.random() * total_weight(schema, state, pool, h, u, time), state.node[u, HEAD]
+        while edge >= 0 and v < 0:
+            level -= contact_weight(schema, state, pool, h, u, edge, time)
+            v = state.edge[edge, OTHER] if level < 0 else -1
+            edge = state.edge[edge, NEXT]
+        return v
+    low, high = 0, state.sizes[N_LOGGED] - 1
+    level = state.log_weight[high, h] - rng.standard_exponential()
+    while low < high:
+        middle = (low + high) >> 1
+        if state.log_weight[middle, h] < level:
+            low = middle + 1
+        else:
+            high = middle
+    v = state.log[low, 0] if pool == Pool.ACTIVE else state.log[low, 1]
+    return v if v != u else -1
+
+
+@kernel
+def draw_partner(
+    schema: Schema,
+    state: State,
+    pools: np.ndarray,
+    weights: np.ndarray,
+    openness: float,
+    base: BasePool,
+    given: GivenContacts,
+    u: int,
+    role: int,
+    time: float,
+    path_ends: np.ndarray,
+    levels: np.ndarray,
+    rng: np.random.Generator,
+) -> int:
+    """Draw from the mixture over all nodes until the partner is at risk. The uniform or base pool makes that end.
+
+    `openness` multiplies the weights of the pools that hold strangers. A pool that is given a log's events counts those
+    too, before and after `time`, over the same divisor as its own. They take their share from the strangers and the
+    given pools' own events alike, and leave the other contacts' as it is. `levels` is scratch, of shape (pools, 3).
+    """
+    lasting, added = 0.0, 0.0  # the weight of the pools that give way, and of the given events
+    candidates = schema.candidates[1 - role][: n_candidates(schema, 1 - role, time)]
+    first, stop = given.first[u], given.first[u + 1]
+    later = first + rank(given.time[first:stop], time)
+    for k in range(len(pools)):
+        pool, decay, row = pools[k, 0], schema.decay[pools[k, 1]], given.row[k]
+        own, divisor, before, after = 1.0, 1.0, 0.0, 0.0
+        if (of_contacts(pool) or of_degrees(pool)) and weights[k] > 0:
+            own = total_weight(schema, state, pool, pools[k, 1], u, time)
+            divisor = 1 + own
+            if row >= 0 and later > first:
+                before = _given_weight(given.before[row], given.time, later - 1, decay, time)
+            if row >= 0 and later < stop:
+                after = _given_weight(given.after[row], given.time, later, decay, time)
+        weight = weights[k] if of_contacts(pool) else weights[k] * openness
+        levels[k, OWN] = weight * (own / divisor)
+        levels[k, GIVEN_BEFORE], levels[k, GIVEN_AFTER] = weight * before / divisor, weight * after / divisor
+        lasting += levels[k, OWN] if row >= 0 or not of_contacts(pool) else 0.0
+        added += levels[k, GIVEN_BEFORE] + levels[k, GIVEN_AFTER]
+    total = 0.0
+    for k in range(len(pools)):
+        gives_way = given.row[k] >= 0 or not of_contacts(pools[k, 0])
+        for part in range(3):
+            total += levels[k, part] * (lasting / (lasting + added) if gives_way else 1.0)
+            levels[k, part] = total
+    while True:
+        k, level = 0, rng.random() * total
+        while levels[k, GIVEN_AFTER] <= level and k < len(pools) - 1:
+            k += 1
+        pool, decay, row = pools[k, 0], schema.decay[pools[k, 1]], given.row[k]
+        if pool == Pool.BASE:
+            return _from_base(schema, base, u, time, rng)
+        if pool == Pool.UNIFORM:
+            v = candidates[int(rng.random() * len(candidates))]
+        elif row < 0 or level < levels[k, OWN]:
+            v = _from_history(schema, state, pool, pools[k, 1], u, time, path_ends, rng)
+        elif level < levels[k, GIVEN_BEFORE]:
+            v = given.partner[_from_given(given.before[row], given.time, later - 1, first, decay, time, rng.random())]
+        else:
+            v = given.partner[_from_given(given.after[row], given.time, later, stop - 1, decay, time, rng.random())]
+        if v >= 0 and may_pick(schema, u, v, role, time):
+            return v

@@ -1,0 +1,101 @@
+"""`MultiClock`'s sites and their default priors."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+
+from pyro_gsurv.design.context import Context
+from pyro_gsurv.models import priors
+from pyro_gsurv.models.multiclock_labels import prompt_cuts
+from pyro_gsurv.models.priors import HOLD, POINT, Axes, Recipe, log_normal, normal, slopes
+from pyro_gsurv.models.ridges import base_ridges, frailty_ridges, level_ridges
+from pyro_gsurv.parts import as_tensor
+
+LEVEL_SHARE = 0.1  # of the events, at the offset's prior median. Sittings and prompts bring the rest.
+PROMPT_CHANCES = {"pair": 0.1, "sender": 0.04, "receiver": 0.04, "broadcast": 0.01}
+"""That a hazard fires, at its prior median. Their offspring add up to well below one, a broadcast's many included."""
+
+
+def _offset(context: Context, axes: Axes) -> Any:
+    events = context.event_rate * context.risk.n_dyads
+    return dist.Normal(as_tensor(math.log(LEVEL_SHARE * events / len(context.candidates[0]))), as_tensor(0.8))
+
+
+def _baseline(clock: str, context: Context, axes: Axes) -> Any:
+    widths = np.diff([0.0, *prompt_cuts(context)])
+    return dist.Normal(as_tensor(np.log(PROMPT_CHANCES[clock] / len(widths) / widths)), as_tensor(1.0))
+
+
+def _scale(median: float, words: str, *dimensions: str, needs: tuple[str, ...] = ()) -> Recipe:
+    return log_normal(median, 0.5, words).over(*dimensions, infer=HOLD, needs=needs)
+
+
+_PER_NODE = normal(1, "times its scale")
+_POOLS = log_normal(1, 1.5, "weights of the partner pools, against 1 for the last")
+
+
+def _clock_sites(clock: str) -> dict[str, Recipe]:
+    hazard, feature = f"{clock}_hazard", f"{clock}_feature"
+    words = f"Normal(log({PROMPT_CHANCES[clock]:g} / (pieces × piece's width)), 1): the log hazard at average features"
+    sites = {
+        "frailty_scale": _scale(0.35, "how much nodes differ in this prompt", hazard),
+        "frailty": _PER_NODE.over(hazard),
+        "level": normal(0.6, "added to every piece").over(hazard, ridges=partial(level_ridges, clock)),
+        "baseline": Recipe(words, partial(_baseline, clock)).over(hazard, "piece"),
+        "futility": log_normal(0.1, 1, "1 over the highest odds that the prompt can have").over(hazard),
+        "effects": slopes(0.5, "effects on the log hazard, on average over the pieces").over(hazard, feature),
+        "change": slopes(0.35, "how the effects change with elapsed time").over(hazard, "shape", feature),
+        "covariates": slopes(0.7, "effects on the log hazard").over(
+            hazard, f"{clock}_covariate", ridges=partial(frailty_ridges, clock)
+        ),
+    }
+    if clock == "pair":
+        sites["target_frailty_scale"] = _scale(0.35, "how much targets differ in it", hazard, needs=("two ends",))
+        sites["target_frailty"] = _PER_NODE.over(hazard, needs=("two ends",))
+    elif clock == "broadcast":
+        # One rule for all draws lets `probability` sum over recipients once, instead of once per draw.
+        sites["pools"] = _POOLS.over(hazard, "broadcast_pool", infer=POINT)
+        sites["sizes"] = Recipe(
+            "LogNormal(-log size, 1.5): relative chances of the broadcast sizes",
+            lambda context, axes: dist.LogNormal(-as_tensor(axes["size"]).log(), as_tensor(1.5)),
+        ).over("size")
+    else:
+        sites["pools"] = _POOLS.over(hazard, f"{clock}_pool")
+    return {f"{clock}_{name}": recipe for name, recipe in sites.items()}
+
+
+CLOCK_SITES = {clock: _clock_sites(clock) for clock in PROMPT_CHANCES}
+CLOCK_SITES["broadcast"] |= {
+    "broadcasting_offset": Recipe(
+        "Normal(-1.5, 1): the log odds that a habit's firing is a broadcast",
+        lambda context, axes: dist.Normal(as_tensor(-1.5), as_tensor(1.0)),
+    ).over(needs=("size",), ridges=lambda context, axes: {}),
+    "broadcasting_scale": _scale(0.8, "how much nodes differ in those odds", needs=("size",)),
+    "broadcasting": priors.NODES["sociality"].over(needs=("size",)),
+}
+CALENDAR = {
+    "trend_scale": _scale(0.2, "how much all activity moves from one period to the next", "habit", needs=("step",)),
+    "trend": priors.CALENDAR["trend"].over("habit", "step"),
+    "weekly": priors.CALENDAR["weekly"],
+    "daily": priors.CALENDAR["daily"],
+}
+RECIPES = {
+    "offset": Recipe(
+        f"Normal(log({LEVEL_SHARE:g} × events per source and unit), 0.8): the nodes' mean sociality", _offset
+    ).over(ridges=lambda context, axes: {}),
+    **priors.NODES,
+    "base_effects": priors.NODES["base_effects"].over("covariate", ridges=base_ridges),
+    "receptivity_scale": _scale(0.7, "how much nodes differ in being picked", needs=("two roles",)),
+    "receptivity": _PER_NODE.over(needs=("two roles",)),
+    "openness_scale": _scale(0.7, "how much nodes differ in picking strangers"),
+    "openness": _PER_NODE,
+    "base_pools": _POOLS.over("base_pool"),
+    "persistence": log_normal(0.25, 0.9, "odds of the firings that a sitting brings").over("half_life"),
+    **{name: recipe for sites in CLOCK_SITES.values() for name, recipe in sites.items()},
+    **CALENDAR,
+}
