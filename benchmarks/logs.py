@@ -8,6 +8,9 @@ import pandas as pd
 
 import pyro_gsurv as gs
 
+CONTACTS = {"directed": False, "unit": "s"}
+EDITS = {"bipartite": True, "unit": "s"}
+
 
 def _read(name, **options):
     if "GSURV_DATA" not in os.environ:
@@ -40,6 +43,10 @@ LOGS = {
     "enron": _enron,
     "eu-core": _eu_core,
     "workplace": lambda: gs.datasets.load("workplace"),
+    "conference": lambda: _read("ht2009_contact_list.dat.gz", **CONTACTS, origin="2009-06-29 08:00"),
+    "village": lambda: _read("tnet_malawi_pilot.csv.gz", source="id1", target="id2", time="contact_time", **CONTACTS),
+    "texts": lambda: _read("copenhagen_sms.csv.gz", unit="s"),
+    "wikipedia": lambda: _read("jodie_wikipedia.csv.gz", source="start", target="end", time="days", **EDITS),
     "wikinews": lambda: _read("frwikinews-user-edits.txt.gz", bipartite=True, unit="s", tz="Europe/Paris"),
     "mathoverflow": lambda: _read("sx-mathoverflow.txt.gz", unit="s", tz="UTC"),
     "paper-collegemsg": lambda: gs.datasets.load("collegemsg").drop_simultaneous().head(20_000),

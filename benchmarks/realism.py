@@ -1,6 +1,6 @@
 """How like the data the replicates are, with default settings.
 
-python benchmarks/realism.py [paper] [logs] [level] [grid] [nuts] [held_out]     (all, if none is named)
+python benchmarks/realism.py [paper] [logs] [picture] [level] [grid] [nuts] [held_out]     (all, if none is named)
 """
 
 import sys
@@ -48,12 +48,17 @@ def logs():
         for model in (gs.MultiClock(), gs.EdgePoisson()):
             fit = gs.fit(model, network, progress=False)
             check = fit.check("all")
-            if (name, fit.name) == ("workplace", "MultiClock"):
-                fit.check("burstiness").plot().savefig(PICTURE, dpi=110)
             inside = check.table["observed"].between(check.table["low"], check.table["high"])
             rows[name, fit.name] = _row(check) | {"inside": inside.sum(), "of": len(inside)}
             print(name, fit.name, {key: round(float(x), 3) for key, x in rows[name, fit.name].items()}, flush=True)
     return pd.DataFrame(rows).T.round(3)
+
+
+def picture():
+    """Draws the README's picture."""
+    check = gs.fit(gs.MultiClock(), LOGS["workplace"](), progress=False).check("burstiness")
+    check.plot().savefig(PICTURE, dpi=110)
+    return check.table
 
 
 def _p_values(seed):
@@ -135,6 +140,6 @@ def held_out():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (paper, logs, level, grid, nuts, held_out)}
+    parts = {part.__name__: part for part in (paper, logs, picture, level, grid, nuts, held_out)}
     for name in sys.argv[1:] or parts:
         print(f"{parts[name].__doc__}\n{parts[name]().to_string()}\n", flush=True)
