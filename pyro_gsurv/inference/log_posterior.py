@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +15,18 @@ from torch.distributions import Transform, biject_to, transform_to
 from pyro_gsurv.history.views import View
 from pyro_gsurv.inference.program import Program, Replay, Site, is_param, is_per_node, sample_prior
 from pyro_gsurv.inference.quantiles import centre, elementwise
+from pyro_gsurv.kernels.compiling import side_by_side
 from pyro_gsurv.models.data import Data
+from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.process.intensity import Intensity
 from pyro_gsurv.process.table import table_of
+from pyro_gsurv.resources import one_torch_thread
 
 MAX_GLOBALS = 700  # a full covariance costs a pass over the events for each of its coordinates
 FEW_TARGETS = 48  # the width of a sample that gives a source's total base rate to about a fifth
 # The start is this share of the way from the prior's centre to a draw, which may be so far off at most.
 JITTER, MAX_JITTER = 0.1, 3.0
+MIN_SHARED_WORK = 40_000  # events times terms. Below, two threads only wait for each other in Python.
 
 Likelihood = Callable[[Intensity], Iterable[torch.Tensor]]
 """Yields parts that add up to the log-likelihood, or an estimate. Each is differentiated before the next is made."""
@@ -54,8 +58,8 @@ class LogPosterior:
     Attributes
     ----------
     start
-        At the `initial` values, or else near the priors' centres, with enough noise to break symmetries. Held sites
-        take initial values only `with_held`.
+        At the `initial` values, or else near ``infer["start"]()`` or the prior's centre, with enough noise to break
+        symmetries. Held sites take initial values only `with_held`.
     local
         Marks the coordinates of per-node sites, which get no correlations in a guide.
     held, point
@@ -91,7 +95,7 @@ class LogPosterior:
             if support.is_discrete:
                 raise ValueError(f"The site {site['name']!r} is discrete. Only continuous parameters can be fitted.")
             transform = transform_to(support) if is_param(site) else biject_to(support)
-            start = transform.inv(centre(site))
+            start = transform.inv(as_tensor(site["infer"]["start"]()) if "start" in site["infer"] else centre(site))
             is_held = site["infer"].get("hold")
             if not is_held:
                 start = start + JITTER * (transform.inv(sample_prior(site)) - start).clamp(-MAX_JITTER, MAX_JITTER)
@@ -210,6 +214,16 @@ class LogPosterior:
         assert leaf.grad is not None
         total, gradient = total + pending.item(), leaf.grad.numpy()
         return (total, gradient) if np.isfinite(total + gradient.sum()) else (-np.inf, np.zeros_like(x))
+
+    def gradients(self, points: Sequence[np.ndarray], **options: Any) -> list[tuple[float, np.ndarray]]:
+        """The `gradient` at each of the points, side by side if that is quicker."""
+
+        def one(x: np.ndarray) -> tuple[float, np.ndarray]:
+            with one_torch_thread(), np.errstate(over="ignore", invalid="ignore"):
+                return self.gradient(x, **options)
+
+        is_large = self.device.type == "cpu" and len(self.table.events) * self.n_terms >= MIN_SHARED_WORK
+        return side_by_side(one, points) if is_large else [self.gradient(x, **options) for x in points]
 
     def log_firings(self, x: torch.Tensor, view: View) -> torch.Tensor:
         """Closely enough to estimate the Fisher information from."""

@@ -33,6 +33,7 @@ class DyadSum(NamedTuple):
 
 
 COMPILED_SUM, TORCH_SUM = DyadSum(8_000_000, 256, 0.1), DyadSum(150_000, 32, 3.0)
+HABIT_PAIRS = 1_000_000  # a habit visits a pair four times, and the steps of SVI are noisy anyway
 EXACT_BATCHES = 5  # with more, a step on one batch gains more than it loses by noise
 MAX_REFINED_COST = 100_000  # of a gradient, in events times terms. Refining then takes under a minute.
 MIN_ACCEPTANCE, MAX_DIVERGED = 0.3, 0.1  # beyond these the refinement has not moved, or not truly
@@ -123,14 +124,17 @@ def _dyad_sum(posterior: LogPosterior) -> DyadSum:
 
 def _estimator(posterior: LogPosterior, settings: Settings) -> Estimator | None:
     choice = settings.estimator
+    needs_exact = settings.method == "nuts" or settings.refine or settings.guide is not None
     if not isinstance(choice, Estimator):
         if choice not in ("auto", "exact"):
             raise ValueError(f"estimator must be 'auto', 'exact', gs.Sampled() or gs.Contrastive(), not {choice!r}.")
         limit = (_dyad_sum(posterior) if posterior.device.type == "cpu" else COMPILED_SUM).exact_pairs
+        if posterior.has_habits and settings.method == "svi" and not needs_exact:
+            limit = min(limit, HABIT_PAIRS)
         if choice == "exact" or (_pairs(posterior) <= limit and len(posterior.table.batches) <= EXACT_BATCHES):
             return None
         choice = Sampled(_dyad_sum(posterior).width)
-    if settings.method == "nuts" or settings.refine or settings.guide is not None:
+    if needs_exact:
         raise ValueError(
             "NUTS, refine=True and guide= need the exact likelihood. Use the default SVI, or pass "
             "estimator='exact' and wait."
@@ -213,7 +217,15 @@ def _draw(
         problems = ["its HMC refinement often diverged or stood still; try method='nuts'"] * _is_stuck(chain)
         report = {"min_ess": ess, "diverged": tuple(chain.diverged[kept].tolist()), "refined": True}
         return chain.draws[kept], report | {"problems": problems or too_few_draws(ess)}
-    return guide.x + guide.metric.push(rng.standard_normal((size, len(guide.x)))), {"problems": []}
+    return guide.x + guide.metric.push(_centred_noise(size, len(guide.x), rng)), {"problems": []}
+
+
+def _centred_noise(draws: int, coordinates: int, rng: np.random.Generator) -> np.ndarray:
+    """Standard normal draws whose mean is exactly 0, so that the mean of a parameter has no Monte Carlo error."""
+    noise = rng.standard_normal((draws, coordinates))
+    noise -= noise.mean(0)
+    noise *= np.sqrt(draws / (draws - 1))
+    return noise
 
 
 def _is_stuck(chain: chains.Chain) -> bool:

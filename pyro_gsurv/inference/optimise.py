@@ -120,21 +120,21 @@ def _follow_valley(
     move = guide.push(rng.standard_normal(len(mean)) * ~posterior.learned)
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-        (a, ahead), (b, behind) = posterior.gradient(x + move), posterior.gradient(x - move)
+        (a, ahead), (b, behind) = posterior.gradients([x + move, x - move])
         return (a + b) / 2, (ahead + behind) / 2
 
     return _descend(posterior, objective, Optimum(mean, guide), 2 * ROUND, START_LOOSENESS, bar).x
 
 
 def _elbo_gradient(
-    objective: Objective, mean: np.ndarray, metric: Metric, stretch: np.ndarray, noise: np.ndarray
+    gradients: Callable[..., Any], mean: np.ndarray, metric: Metric, stretch: np.ndarray, noise: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The ELBO less the entropy of the unstretched guide, and its gradient in the white mean and the log stretch.
 
     It takes a mirrored pair of draws, which for a Gaussian posterior makes the mean's gradient exact.
     """
     move = metric.push(stretch * noise)
-    (a, ahead), (b, behind) = objective(mean + move), objective(mean - move)
+    (a, ahead), (b, behind) = gradients([mean + move, mean - move])
     value = (a + b + noise @ noise) / 2 + np.log(stretch).sum()
     widening = noise * (stretch * metric.pull(ahead - behind) / 2 + noise)
     return value, np.stack([stretch * metric.pull(ahead + behind) / 2, widening])
@@ -172,14 +172,14 @@ def ascend(
         previous, average = average, np.zeros_like(state)
         for _ in range(length):
             likelihood = next(stream)
-            objective = partial(posterior.gradient, likelihood=likelihood, jacobian=jacobian)
+            gradients = partial(posterior.gradients, likelihood=likelihood, jacobian=jacobian)
             mean = at.x + metric.push(state[0])
             stretch = np.exp(state[1]) if variational else np.ones(len(mean))
             if variational:
                 noise = rng.standard_normal(len(mean)) * random
-                value, gradient = _elbo_gradient(objective, mean, metric, stretch, noise)
+                value, gradient = _elbo_gradient(gradients, mean, metric, stretch, noise)
             else:
-                value, slope = objective(mean)
+                value, slope = posterior.gradient(mean, likelihood, jacobian)
                 gradient = metric.pull(slope)[None]
             values.append(value + entropy)
             bar.update()

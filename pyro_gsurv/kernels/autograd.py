@@ -60,7 +60,7 @@ def sum_over(jobs: Sequence[Any], work: Callable[..., float], arrays: Sequence[n
     return total, lambda outer: [gradient * outer for gradient in gradients]
 
 
-# The library's exp and log1p would keep loops from being vectorised. Both series are good to 1e-10.
+# The library's exp and log1p would keep loops from being vectorised. The series are good to 1e-10.
 @inlined
 def exp(x: float) -> float:
     y = min(max(x, -64.0), 64.0) * (1 / 256)
@@ -71,7 +71,7 @@ def exp(x: float) -> float:
     return y
 
 
-SERIES_LIMIT = 0.25  # up to here `small_log1p` is good to 1e-10
+SERIES_LIMIT, LOG1P_LIMIT = 0.25, 1.4  # up to here `small_log1p` and `log1p` are good to 1e-10
 
 
 @inlined
@@ -79,3 +79,11 @@ def small_log1p(x: float) -> float:
     s = x / (2 + x)
     q = s * s
     return 2 * s * (1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q / 11)))))
+
+
+@inlined
+def log1p(x: float) -> float:
+    s = x / (2 + x)
+    q = s * s
+    tail = 1 / 13 + q * (1 / 15 + q * (1 / 17 + q * (1 / 19 + q * (1 / 21 + q / 23))))
+    return 2 * s * (1 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * (1 / 9 + q * (1 / 11 + q * tail))))))

@@ -7,11 +7,12 @@ pieces' widths: the predictors add up to odds, and a piece's rate is the rise of
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.kernels.autograd import SERIES_LIMIT, Gradients, exp, small_log1p, sum_over
+from pyro_gsurv.kernels.autograd import LOG1P_LIMIT, Gradients, exp, log1p, sum_over
 from pyro_gsurv.kernels.compiling import inlined, side_by_side, vectorised
 
 LANES = 128  # enough for the vector units, and few enough that a block stays in the nearest cache
@@ -21,22 +22,35 @@ MIN_SHARED_SPELLS = 16_000  # fewer are summed faster than a second thread start
 class Packed(NamedTuple):
     """Spells in blocks of `LANES`, the last dimension. Those in a block end in much the same piece."""
 
+    rows: np.ndarray  # (blocks, lanes): each spell's row before packing, or -1 for the padding
     x: np.ndarray  # (blocks, 1 + features, lanes)
-    times: np.ndarray  # (blocks, 3, lanes): opened, low, high
     nodes: np.ndarray  # (blocks, 2, lanes)
     pieces: np.ndarray  # (blocks, 2): the first piece that any of them reaches, and the last
-    edges: np.ndarray
+    extra: np.ndarray  # (blocks, columns, lanes): what else the kernel needs of each spell
 
     @classmethod
-    def of(cls, x: np.ndarray, times: np.ndarray, nodes: np.ndarray, edges: np.ndarray) -> Packed:
-        """From arrays with a row per spell."""
-        pieces = np.searchsorted(edges[1:], times[:, 1:] - times[:, :1]).astype(np.int16)
-        order = np.argsort(pieces[:, 1], kind="stable")
-        rows = np.r_[order, order[-1:].repeat(-len(order) % LANES)].reshape(-1, LANES)
-        x, times, nodes = (array[rows].transpose(0, 2, 1).copy() for array in (x, times, nodes))
-        if len(order) % LANES:  # the padding has no exposure
-            times[-1, 2, len(order) % LANES :] = times[-1, 1, len(order) % LANES :]
-        return cls(x, times, nodes, np.column_stack([pieces[rows, 0].min(1), pieces[rows, 1].max(1)]), edges)
+    def of(cls, x: np.ndarray, nodes: np.ndarray, pieces: np.ndarray, extra: np.ndarray, live_pieces: int) -> Packed:
+        """From arrays with a row per spell, in which `pieces` are its first and its last.
+
+        The hazard is zero after the `live_pieces`, so a spell that begins later is left out.
+        """
+        first, last = pieces[:, 0], pieces[:, 1].clip(max=live_pieces - 1).astype(np.int16)
+        live = np.flatnonzero(first < live_pieces)
+        order = live[np.argsort(last[live], kind="stable")]
+        padding = -len(order) % LANES
+        rows = np.r_[order, order[-1:].repeat(padding)].reshape(-1, LANES)
+        x, nodes, extra = (array[rows].transpose(0, 2, 1).copy() for array in (x, nodes, extra))
+        reached = np.column_stack([first[rows].min(1), last[rows].max(1)]).astype(np.int64)
+        rows[-1:, LANES - padding :] = -1
+        return cls(rows, x, nodes, reached, extra)
+
+    def jobs(self) -> list[tuple[int, int]]:
+        """The first block and the step of each thread's share."""
+        threads = 2 if self.rows.size > MIN_SHARED_SPELLS else 1
+        return [(first, threads) for first in range(threads)]
+
+
+RATE, SLOPE, ADDED, ODDS, LEVEL, SPARE = range(6)  # the tables in a kernel's scratch, each of (pieces + 2, lanes)
 
 
 @inlined
@@ -52,57 +66,125 @@ def _steepness(odds: float, futility: float) -> float:
 
 
 @inlined
-def _fade(
-    widths: np.ndarray, futility: float, last: int, rate: np.ndarray, added: np.ndarray, odds: np.ndarray
-) -> None:
-    """Turn exponentials of the predictors into rates. Row j of `odds` is left with those at piece j's start."""
+def _fade(widths: np.ndarray, futility: float, last: int, scratch: np.ndarray) -> None:
+    """Turn exponentials of the predictors into rates. Row j of the odds is left with those at piece j's start."""
+    rate, added, odds = scratch[RATE], scratch[ADDED], scratch[ODDS]
     for s in range(LANES):
         odds[0, s] = 0.0
     for j in range(last + 1):
-        large = 0
+        large, width = 0, widths[j]
         for s in range(LANES):
-            added[j, s] = rate[j, s] * widths[j]
+            added[j, s] = rate[j, s] * width
             odds[j + 1, s] = odds[j, s] + added[j, s]
+        for s in range(LANES):
             share = rise(odds[j, s], added[j, s], futility)
-            rate[j, s] = small_log1p(share) / widths[j]
-            large += share > SERIES_LIMIT
+            rate[j, s] = log1p(share) / width
+            large += share > LOG1P_LIMIT
         for s in range(LANES if large else 0):
             share = rise(odds[j, s], added[j, s], futility)
-            if share > SERIES_LIMIT:
-                rate[j, s] = math.log1p(share) / widths[j]
+            if share > LOG1P_LIMIT:
+                rate[j, s] = math.log1p(share) / width
 
 
 @inlined
-def _fade_slopes(
-    widths: np.ndarray,
-    futility: float,
-    last: int,
-    slope: np.ndarray,
-    added: np.ndarray,
-    odds: np.ndarray,
-    scratch: np.ndarray,
-) -> float:
-    """Turn each piece's exposure into the integral's slope in that piece's predictor. Returns that in the futility."""
-    later, weight, d_futility = scratch[0], scratch[1], 0.0
+def _fade_slopes(widths: np.ndarray, futility: float, last: int, scratch: np.ndarray) -> float:
+    """Turn slopes in each piece's rate into slopes in its predictor. Returns the slope in the futility."""
+    slope, added, odds = scratch[SLOPE], scratch[ADDED], scratch[ODDS]
+    later, weight, d_futility = scratch[SPARE, 0], scratch[SPARE, 1], 0.0
     for s in range(LANES):
         later[s], weight[s] = 0.0, 0.0
     for j in range(last, -1, -1):
+        width = widths[j]
         for s in range(LANES):
-            share = slope[j, s] / widths[j]
+            share = slope[j, s] / width
             d_odds = (share - later[s]) * _steepness(odds[j + 1, s], futility)
             d_futility -= d_odds * odds[j + 1, s] ** 2
             weight[s] += d_odds
             later[s] = share
+        for s in range(LANES):
             slope[j, s] = added[j, s] * weight[s]
     return d_futility
+
+
+@inlined
+def _piece_range(spells: Packed, widths: np.ndarray, block: int) -> tuple[int, int]:
+    """The first and the last piece that count in a block. Odds depend on all the pieces before."""
+    return 0 if len(widths) else spells.pieces[block, 0], spells.pieces[block, 1]
+
+
+@inlined
+def _fill_rates(
+    spells: Packed,
+    widths: np.ndarray,
+    block: int,
+    scratch: np.ndarray,
+    coefficients: np.ndarray,
+    futility: np.ndarray,
+    frailty: np.ndarray,
+) -> None:
+    """Leave in `scratch` a block's hazards in each of its pieces."""
+    x, nodes, rate, shift = spells.x[block], spells.nodes[block], scratch[RATE], scratch[SPARE, 0]
+    first, last = _piece_range(spells, widths, block)
+    for s in range(LANES):
+        shift[s] = frailty[nodes[0, s]] + frailty[nodes[1, s]] if len(frailty) else 0.0
+    for j in range(first, last + 1):
+        for s in range(LANES):
+            rate[j, s] = shift[s]
+        for f in range(len(x)):
+            coefficient = coefficients[j, f]
+            for s in range(LANES):
+                rate[j, s] += coefficient * x[f, s]
+        for s in range(LANES):
+            rate[j, s] = exp(rate[j, s])
+    if len(widths):
+        _fade(widths, futility[0], last, scratch)
+
+
+@inlined
+def _add_gradients(
+    spells: Packed,
+    widths: np.ndarray,
+    block: int,
+    scratch: np.ndarray,
+    futility: np.ndarray,
+    d_coefficients: np.ndarray,
+    d_futility: np.ndarray,
+    d_frailty: np.ndarray,
+) -> None:
+    """From the slopes in a block's hazards, which `scratch` holds beside what `_fill_rates` left."""
+    x, nodes, slope, d_shift = spells.x[block], spells.nodes[block], scratch[SLOPE], scratch[SPARE, 0]
+    first, last = _piece_range(spells, widths, block)
+    if len(widths):
+        d_futility[0] += _fade_slopes(widths, futility[0], last, scratch)
+    else:
+        for j in range(first, last + 1):
+            for s in range(LANES):
+                slope[j, s] *= scratch[RATE, j, s]
+    for s in range(LANES):
+        d_shift[s] = 0.0
+    for j in range(first, last + 1):
+        for s in range(LANES):
+            d_shift[s] += slope[j, s]
+        for f in range(len(x)):
+            part = 0.0
+            for s in range(LANES):
+                part += slope[j, s] * x[f, s]
+            d_coefficients[j, f] += part
+    for s in range(LANES if len(d_frailty) else 0):
+        d_frailty[nodes[0, s]] += d_shift[s]
+        d_frailty[nodes[1, s]] += d_shift[s]
+
+
+def _scratch(coefficients: np.ndarray) -> np.ndarray:
+    return np.empty((SPARE + 1, len(coefficients) + 2, LANES))
 
 
 @vectorised
 def _piecewise_integral(
     spells: Packed,
+    edges: np.ndarray,
     widths: np.ndarray,
-    first_block: int,
-    step: int,
+    job: tuple[int, int],
     start: float,
     width: float,
     scratch: np.ndarray,
@@ -118,172 +200,121 @@ def _piecewise_integral(
     d_running: np.ndarray,
 ) -> float:
     total, top = 0.0, len(factor) - 1
-    rate, level, slope, added, odds, spare = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4], scratch[5]
-    shift = spare[0]
-    for block in range(first_block, len(spells.x), step):
-        x, times, nodes = spells.x[block], spells.times[block], spells.nodes[block]
-        first, last = 0 if len(widths) else spells.pieces[block, 0], spells.pieces[block, 1]
+    rate, level, exposure = scratch[RATE], scratch[LEVEL], scratch[SLOPE]
+    stop, bins, change = scratch[SPARE, 0], scratch[SPARE, 1], scratch[SPARE, 2]
+    for block in range(job[0], len(spells.x), job[1]):
+        _fill_rates(spells, widths, block, scratch, coefficients, futility, frailty)
+        opened, low, high = spells.extra[block, 0], spells.extra[block, 1], spells.extra[block, 2]
+        first, last = _piece_range(spells, widths, block)
         for s in range(LANES):
-            shift[s] = frailty[nodes[0, s]] + frailty[nodes[1, s]] if len(frailty) else 0.0
-        for j in range(first, last + 1):
-            for s in range(LANES):
-                rate[j, s] = shift[s]
-            for f in range(len(x)):
-                coefficient = coefficients[j, f]
-                for s in range(LANES):
-                    rate[j, s] += coefficient * x[f, s]
-            for s in range(LANES):
-                rate[j, s] = exp(rate[j, s])
-        if len(widths):
-            _fade(widths, futility[0], last, rate, added, odds)
+            stop[s] = high[s] if spells.rows[block, s] >= 0 else low[s]
         # Each knot ends piece j - 1 and begins piece j.
         for j in range(first, last + 2):
-            edge = spells.edges[j] if j <= last else np.inf
+            edge = edges[j]
             for s in range(LANES):
-                level[j, s] = min(max(times[0, s] + edge, times[1, s]), times[2, s]) - start
-            for s in range(LANES if top else 0):
-                here = np.uint64(min(max(int(level[j, s] / width), 0), top))
-                offset = level[j, s] - here * width
-                change = (rate[j - 1, s] if j > first else 0.0) - (rate[j, s] if j <= last else 0.0)
+                level[j, s] = min(max(opened[s] + edge, low[s]), stop[s]) - start
+            if not top:
+                continue
+            for s in range(LANES):
+                bins[s] = min(max(np.floor(level[j, s] / width), 0.0), float(top))
+                level[j, s] -= bins[s] * width
+            for s in range(LANES):
+                change[s] = (rate[j - 1, s] if j > first else 0.0) - (rate[j, s] if j <= last else 0.0)
+            for s in range(LANES):
+                here, offset = np.uint32(bins[s]), level[j, s]
                 level[j, s] = running[here] + factor[here] * offset
-                d_running[here] += change
-                d_factor[here] += change * offset
+                d_running[here] += change[s]
+                d_factor[here] += change[s] * offset
         for j in range(first, last + 1):
             for s in range(LANES):
-                exposure = level[j + 1, s] - level[j, s]
-                total += rate[j, s] * exposure
-                slope[j, s] = exposure if len(widths) else rate[j, s] * exposure
-        if len(widths):
-            d_futility[0] += _fade_slopes(widths, futility[0], last, slope, added, odds, spare)
-        for s in range(LANES):
-            shift[s] = 0.0
-        for j in range(first, last + 1):
-            for s in range(LANES):
-                shift[s] += slope[j, s]
-            for f in range(len(x)):
-                part = 0.0
-                for s in range(LANES):
-                    part += slope[j, s] * x[f, s]
-                d_coefficients[j, f] += part
-        for s in range(LANES if len(frailty) else 0):
-            d_frailty[nodes[0, s]] += shift[s]
-            d_frailty[nodes[1, s]] += shift[s]
+                exposure[j, s] = level[j + 1, s] - level[j, s]
+                total += rate[j, s] * exposure[j, s]
+        _add_gradients(spells, widths, block, scratch, futility, d_coefficients, d_futility, d_frailty)
     return total
 
 
 def piecewise_integral(
-    spells: Packed, widths: np.ndarray, start: float, width: float, *arrays: np.ndarray
+    spells: Packed, edges: np.ndarray, widths: np.ndarray, start: float, width: float, *arrays: np.ndarray
 ) -> tuple[float, Gradients]:
-    """The integral over all spells of the hazard times the calendar factor.
+    """The integral of the hazard times the calendar factor, over spells whose `extra` is opened, low and high.
 
     The predictor is ``x @ coefficients[piece] + frailty``. `arrays` are the coefficients, the futility, the frailties,
     and the factor and its running integral on bins of this `width`. The factor of a lone bin is taken to be 1.
     """
-    jobs = range(2 if len(spells.x) * LANES > MIN_SHARED_SPELLS else 1)
 
-    def work(job: int, *rest: np.ndarray) -> float:
-        scratch = np.empty((6, len(spells.edges), LANES))
-        return _piecewise_integral(spells, widths, job, len(jobs), start, width, scratch, *rest)
+    def work(job: tuple[int, int], *rest: np.ndarray) -> float:
+        return _piecewise_integral(spells, edges, widths, job, start, width, _scratch(arrays[0]), *rest)
 
-    return sum_over(jobs, work, arrays)
-
-
-@inlined
-def _predictor(x: np.ndarray, s: int, coefficients: np.ndarray, piece: int, shift: float) -> float:
-    for f in range(x.shape[1]):
-        shift += x[s, f] * coefficients[piece, f]
-    return shift
+    return sum_over(spells.jobs(), work, arrays)
 
 
 @vectorised
 def _piece_rates(
-    x: np.ndarray,
-    nodes: np.ndarray,
-    piece: np.ndarray,
-    cell: np.ndarray,
+    spells: Packed,
     widths: np.ndarray,
+    job: tuple[int, int],
+    scratch: np.ndarray,
+    out: np.ndarray,
     coefficients: np.ndarray,
     futility: np.ndarray,
     frailty: np.ndarray,
     factors: np.ndarray,
-    out: np.ndarray,
 ) -> None:
-    for s in range(len(x)):
-        shift, own = frailty[nodes[s, 0]] + frailty[nodes[s, 1]] if len(frailty) else 0.0, piece[s]
-        rate = math.exp(_predictor(x, s, coefficients, own, shift))
-        if len(widths) and rate > 0:
-            odds = 0.0
-            for j in range(own):
-                odds += math.exp(_predictor(x, s, coefficients, j, shift)) * widths[j]
-            rate = math.log1p(rise(odds, rate * widths[own], futility[0])) / widths[own]
-        out[s] = rate * (factors[cell[s]] if len(factors) else 1.0)
+    for block in range(job[0], len(spells.x), job[1]):
+        _fill_rates(spells, widths, block, scratch, coefficients, futility, frailty)
+        for s in range(LANES):
+            row, piece, cell = spells.rows[block, s], spells.extra[block, 0, s], spells.extra[block, 1, s]
+            if row >= 0:
+                out[row] = scratch[RATE, piece, s] * (factors[cell] if len(factors) else 1.0)
 
 
 @vectorised
 def _piece_gradient(
-    x: np.ndarray,
-    nodes: np.ndarray,
-    piece: np.ndarray,
-    cell: np.ndarray,
+    spells: Packed,
     widths: np.ndarray,
+    job: tuple[int, int],
+    scratch: np.ndarray,
+    outer: np.ndarray,
     coefficients: np.ndarray,
     futility: np.ndarray,
     frailty: np.ndarray,
-    d_log_rate: np.ndarray,
-    slope: np.ndarray,
+    factors: np.ndarray,
     d_coefficients: np.ndarray,
     d_futility: np.ndarray,
     d_frailty: np.ndarray,
-    d_log_factors: np.ndarray,
-) -> None:
-    for s in range(len(x)):
-        if d_log_rate[s] == 0:
-            continue
-        own = piece[s]
-        first, slope[own] = 0 if len(widths) else own, 1.0
-        if len(widths):
-            shift, odds = frailty[nodes[s, 0]] + frailty[nodes[s, 1]] if len(frailty) else 0.0, 0.0
-            for j in range(own + 1):
-                slope[j] = math.exp(_predictor(x, s, coefficients, j, shift)) * widths[j]
-                odds += slope[j] if j < own else 0.0
-            increase, after = math.log1p(rise(odds, slope[own], futility[0])), odds + slope[own]
-            at_start, at_end = _steepness(odds, futility[0]) / increase, _steepness(after, futility[0]) / increase
-            d_futility[0] += d_log_rate[s] * (at_start * odds**2 - at_end * after**2)
-            for j in range(own + 1):
-                slope[j] *= at_end - at_start if j < own else at_end
-        total = 0.0
-        for j in range(first, own + 1):
-            total += d_log_rate[s] * slope[j]
-            for f in range(x.shape[1]):
-                d_coefficients[j, f] += d_log_rate[s] * slope[j] * x[s, f]
-        if len(d_frailty):
-            d_frailty[nodes[s, 0]] += total
-            d_frailty[nodes[s, 1]] += total
-        if len(d_log_factors):
-            d_log_factors[cell[s]] += d_log_rate[s]
+    d_factors: np.ndarray,
+) -> float:
+    slope = scratch[SLOPE]
+    for block in range(job[0], len(spells.x), job[1]):
+        _fill_rates(spells, widths, block, scratch, coefficients, futility, frailty)
+        first, last = _piece_range(spells, widths, block)
+        for j in range(first, last + 1):
+            for s in range(LANES):
+                slope[j, s] = 0.0
+        for s in range(LANES):
+            row, piece, cell = spells.rows[block, s], spells.extra[block, 0, s], spells.extra[block, 1, s]
+            if row >= 0:
+                slope[piece, s] = outer[row] * (factors[cell] if len(factors) else 1.0)
+                if len(factors):
+                    d_factors[cell] += outer[row] * scratch[RATE, piece, s]
+        _add_gradients(spells, widths, block, scratch, futility, d_coefficients, d_futility, d_frailty)
+    return 0.0
 
 
-def piece_rates(columns: tuple[np.ndarray, ...], *arrays: np.ndarray) -> tuple[np.ndarray, Gradients]:
-    """The hazard in each spell's piece, times ``factors[cell]``. An empty `frailty` or `factors` is left out.
+def piece_rates(spells: Packed, size: int, widths: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, Gradients]:
+    """The hazard of each of `size` spells, whose `extra` is its piece and its cell, times ``factors[cell]``.
 
-    `columns` are the spells' x, nodes, piece and cell, and the widths. `arrays` are the coefficients, futility,
-    frailties and factors.
+    `arrays` are the coefficients, futility, frailties and factors. Either of the last two is left out if it is empty.
     """
-    (*spells, widths), rates = columns, np.empty(len(columns[0]))
-    half = len(rates) // 2
-    jobs = [slice(half), slice(half, None)] if len(widths) and len(rates) > MIN_SHARED_SPELLS else [slice(None)]
-    side_by_side(lambda rows: _piece_rates(*(x[rows] for x in spells), widths, *arrays, rates[rows]), jobs)
+    rates = np.zeros(size)
+    side_by_side(lambda job: _piece_rates(spells, widths, job, _scratch(arrays[0]), rates, *arrays), spells.jobs())
 
-    def gradients(outer: np.ndarray) -> list[np.ndarray]:
-        d_log_rates = outer * rates
+    def gradients(outer: np.ndarray) -> Sequence[np.ndarray]:
+        d_rates = np.array(outer)  # contiguous, so that one compiled signature serves
 
-        def work(rows: slice, *rest: np.ndarray) -> float:
-            coefficients, futility, frailty, _, *found = rest
-            inputs = coefficients, futility, frailty, d_log_rates[rows], np.empty(len(coefficients))
-            _piece_gradient(*(x[rows] for x in spells), widths, *inputs, *found)
-            return 0.0
+        def work(job: tuple[int, int], *rest: np.ndarray) -> float:
+            return _piece_gradient(spells, widths, job, _scratch(arrays[0]), d_rates, *rest)
 
-        *found, d_log_factors = sum_over(jobs, work, arrays)[1](np.ones(()))
-        return [*found, d_log_factors / arrays[-1]]
+        return sum_over(spells.jobs(), work, arrays)[1](np.ones(()))
 
     return rates, gradients

@@ -141,6 +141,8 @@ class Sampler:
         infer: Any = {"axes": axes, **recipe.infer}
         if recipe.ridges is not None:
             infer["ridges"] = partial(recipe.ridges, self.data.context, axes)
+        if recipe.start is not None and name not in self.model.priors:
+            infer["start"] = partial(recipe.start, self.data, axes)
         return pyro.sample(name, prior, infer=infer).double()
 
     def _prior(self, name: str, axes: Axes) -> Any:

@@ -11,6 +11,7 @@ import pyro.distributions as dist
 
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.models import priors
+from pyro_gsurv.models.layout import spectral_layout
 from pyro_gsurv.models.multiclock_labels import prompt_cuts
 from pyro_gsurv.models.priors import HOLD, POINT, Axes, Recipe, log_normal, normal, slopes
 from pyro_gsurv.models.ridges import base_ridges, frailty_ridges, level_ridges
@@ -89,6 +90,7 @@ RECIPES = {
         f"Normal(log({LEVEL_SHARE:g} × events per source and unit), 0.8): the nodes' mean sociality", _offset
     ).over(ridges=lambda context, axes: {}),
     **priors.NODES,
+    "embedding": priors.NODES["embedding"].over("dimension", start=spectral_layout),
     "base_effects": priors.NODES["base_effects"].over("covariate", ridges=base_ridges),
     "receptivity_scale": _scale(0.7, "how much nodes differ in being picked", needs=("two roles",)),
     "receptivity": _PER_NODE.over(needs=("two roles",)),

@@ -10,6 +10,7 @@ import numpy as np
 import pyro.distributions as dist
 
 from pyro_gsurv.design.context import Context
+from pyro_gsurv.models.data import Data
 from pyro_gsurv.parts import as_tensor
 
 Axes = dict[str, list[Any]]
@@ -27,6 +28,7 @@ class Recipe(NamedTuple):
     infer: Mapping[str, bool] = {}
     needs: tuple[str, ...] = ()  # other sites' dimensions, without which it has no use
     ridges: Callable[[Context, Axes], Mapping[str, Any]] | None = None  # see `ridges`
+    start: Callable[[Data, Axes], np.ndarray] | None = None  # where fitting begins, in place of the prior's centre
 
     def over(self, *dimensions: str, **options: Any) -> Recipe:
         return self._replace(dimensions=dimensions, **options)

@@ -33,6 +33,18 @@ class _Decisions(NamedTuple):
     is_outsider: torch.Tensor  # the picked partner is not among the candidates
 
 
+class _Shares(NamedTuple):
+    """Some of a rule's pools, with a row for each and a column for each query."""
+
+    pools: torch.Tensor
+    own: torch.Tensor  # of the query's partner
+    total: torch.Tensor  # over all partners at risk
+
+    def mixed(self, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        chosen = weights.index_select(0, self.pools)
+        return self.own.T.mv(chosen), self.total.T.mv(chosen)
+
+
 class Choice(ModelPart):
     """A distribution over a node's partners at risk. Subclass this, and write `log_weight` in torch.
 
@@ -161,22 +173,21 @@ class PartnerRule(Choice):
         return np.bincount([pools.index(pool) for pool in self.pools_in(context)], own, len(pools))
 
     def probability(self, view: View, role: int, rows: torch.Tensor, key: Hashable, setting: Setting) -> torch.Tensor:
-        def select() -> tuple[torch.Tensor, torch.Tensor]:
+        def select() -> list[_Shares]:
             pools = self.pools_in(view.context)
-            columns = [view.history.request.pools.index(pool) for pool in pools]
-            shares = view.lookups.shares[rows.cpu().numpy(), role][:, :, columns].transpose(2, 1, 0)
-            is_stranger = np.array([pool in STRANGERS for pool, _ in pools])
-            return view.tensor(shares).flatten(1), view.tensor(np.stack([~is_stranger, is_stranger]))
+            columns = np.array([view.history.request.pools.index(pool) for pool in pools])
+            shares = view.lookups.shares[rows.cpu().numpy(), role].transpose(1, 2, 0)
+            is_open = np.array([self.needs_habit and pool in STRANGERS for pool, _ in pools])
+            kinds = (np.flatnonzero(~is_open), np.flatnonzero(is_open))[: 1 + self.needs_habit]
+            return [_Shares(view.tensor(kind), *view.tensor(shares[:, columns[kind]])) for kind in kinds]
 
-        shares, kinds = view.memo(("shares", self.pools, role, key), select)
         weights = self.weights.to(view.device)
-        if not self.needs_habit:
-            own, total = (weights @ shares).view(2, -1)
-            return own / total
-        contact, contacts, stranger, strangers = ((weights * kinds) @ shares).view(4, -1)
-        stranger = stranger + weights[self.pools.index("base")] * setting.habit.base_shares(view, role)[rows]
-        openness = setting.habit.openness_at(view, role)[rows]
-        return (contact + openness * stranger) / (contacts + openness * strangers)
+        (own, total), *opened = (kind.mixed(weights) for kind in view.memo(("shares", self.pools, role, key), select))
+        for stranger, strangers in opened:
+            base = weights[self.pools.index("base")] * setting.habit.base_shares(view, role).index_select(0, rows)
+            openness = setting.habit.openness_at(view, role).index_select(0, rows)
+            own, total = own.addcmul(openness, stranger + base), total.addcmul(openness, strangers)
+        return own / total
 
     def picker(self, context: Context, role: int, rng: np.random.Generator) -> Picker | None:
         return None

@@ -167,8 +167,13 @@ class ClockTerm(Term):
         linear = self._compiled_hazard
         if linear is None:
             return spells.rows, in_torch(steps, self._frailty, factors)
-        columns = (x.numpy() for x in (spells.x, spells.nodes, piece, cells))
-        compiled = partial(piecewise.piece_rates, (*columns, linear.widths))
+
+        def pack() -> piecewise.Packed:
+            pieces, extra = np.column_stack([piece, piece]), np.column_stack([piece, cells]).astype(np.int32)
+            return piecewise.Packed.of(spells.x.numpy(), spells.nodes.numpy(), pieces, extra, linear.live_pieces)
+
+        packed = view.memo(("packed queries", key, linear.cuts, linear.fades, self.calendar is None), pack)
+        compiled = partial(piecewise.piece_rates, packed, len(piece), linear.widths)
         return spells.rows, Compiled.apply(
             compiled,
             lambda coefficients, futility, *rest: in_torch(linear.with_parameters(coefficients, futility), *rest),
@@ -208,12 +213,13 @@ class ClockTerm(Term):
         key, exposure, linear = (self.clock, self.role), self.setting.exposure(self.calendar), self._compiled_hazard
         if linear is None:
             return self._integrals(view.exposed_spells(*key), exposure).sum()
-        has_bins = len(exposure.factor) > 1
+        has_bins, edges = len(exposure.factor) > 1, linear.edges(view.context.timeline.tick).numpy()
 
         def pack() -> piecewise.Packed:
-            spells, edges = view.select_exposed(*key), linear.edges(view.context.timeline.tick)
+            spells = view.select_exposed(*key)
             times = np.column_stack([spells.opened, spells.low, spells.high])
-            return piecewise.Packed.of(spells.x.numpy(), times, spells.nodes.numpy(), edges.numpy())
+            pieces = np.searchsorted(edges[1:], times[:, 1:] - times[:, :1])
+            return piecewise.Packed.of(spells.x.numpy(), spells.nodes.numpy(), pieces, times, linear.live_pieces)
 
         def in_torch(*inputs: torch.Tensor) -> torch.Tensor:
             coefficients, futility, frailty, *tables = inputs
@@ -221,8 +227,8 @@ class ClockTerm(Term):
             steps = linear.with_parameters(coefficients, futility)
             return self._piece_integrals(steps, view.exposed_spells(*key), frailty, bins).sum()
 
-        packed = view.memo(("packed", key, linear.cuts), pack)
-        compiled = partial(piecewise.piecewise_integral, packed, linear.widths, exposure.start, exposure.width)
+        packed = view.memo(("packed", key, linear.cuts, linear.fades), pack)
+        compiled = partial(piecewise.piecewise_integral, packed, edges, linear.widths, exposure.start, exposure.width)
         total = Compiled.apply(compiled, in_torch, *linear.parameters, self._frailty, exposure.factor, exposure.running)
         return total if has_bins else total * exposure.factor[0]
 

@@ -201,9 +201,10 @@ class Habit(LatentRate):
         return self.setting.shared(("base shares", view, role), compute)
 
     def openness_at(self, view: View, role: int) -> torch.Tensor:
-        if self.openness is None:
+        if (openness := self.openness) is None:
             return view.zeros() + 1
-        return self.openness.exp().index_select(0, view.tensor(view.target if role else view.source))
+        pickers = view.memo(("pickers", role), lambda: view.tensor(view.target if role else view.source))
+        return self.setting.shared(("openness", view, role), lambda: openness.exp().index_select(0, pickers))
 
     def _choice(self, view: View, role: int, rows: torch.Tensor) -> torch.Tensor:
         return self.partners.probability(view, role, rows, self.clock, self.setting)

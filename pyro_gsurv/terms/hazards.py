@@ -104,6 +104,11 @@ class PiecewiseConstant(Piecewise):
         return self.coefficients.shape[-1] if self.as_log_linear() else None
 
     @property
+    def live_pieces(self) -> int:
+        """Those in which it can fire."""
+        return len(self.cuts) + (0 if self.fades else 1)
+
+    @property
     def parameters(self) -> tuple[torch.Tensor, torch.Tensor]:
         """As the kernels take them."""
         return self.coefficients, self.futility[None]
