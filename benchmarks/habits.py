@@ -2,13 +2,14 @@
 
 python benchmarks/habits.py PART... [--logs NAME...]
 
-The parts are replicates, plain, later, forecasts, planted, noise, labels and prior. The texts, Wikipedia and the
-village played no part in the model's design.
+The parts are replicates, plain, later, forecasts, planted, noise, labels, prior and update. The texts, Wikipedia and
+the village played no part in the model's design.
 """
 
 import argparse
 import functools
 import time
+import timeit
 import warnings
 
 import joblib
@@ -162,8 +163,16 @@ def prior(name):
     return {"whole": 100 - row["capped"], "events": row["events"]}
 
 
-PARTS = {part.__name__: part for part in (replicates, plain, later, forecasts, planted, noise, labels, prior)}
-SUITS = {"planted": ("example",), "labels": tuple(LABEL_FITS)}
+def update(name):
+    """The time that an update takes after the log's last week, over a fresh fit's. Run it with --jobs 1."""
+    network = LOGS[name]()
+    earlier = fitted(network.between(end=network.end - 7 * DAY).without_later_nodes())
+    seconds = [timeit.timeit(functools.partial(one, network), number=1) for one in (earlier.update, fitted)]
+    return {"update (s)": seconds[0], "fresh (s)": seconds[1], "ratio": seconds[0] / seconds[1]}
+
+
+PARTS = {part.__name__: part for part in (replicates, plain, later, forecasts, planted, noise, labels, prior, update)}
+SUITS = {"planted": ("example",), "labels": tuple(LABEL_FITS), "update": ("collegemsg", "enron")}
 
 
 def _run(part, name):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv import fitting
+from pyro_gsurv.checks.busy import BUSIEST
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.data.times import show_length
 from pyro_gsurv.design.windows import require_network
@@ -20,7 +21,6 @@ from pyro_gsurv.result import Fit
 from pyro_gsurv.results.forecast import forecast
 from pyro_gsurv.statistics.covariates import Covariate
 
-BUSIEST = 50
 PERIODS = 8  # by default, or as many as fit in the log's second half
 DYAD = ["source", "target"]
 

@@ -142,6 +142,7 @@ class Term:
     sizes: dict = field(default_factory=dict)
     frailty: list | None = None
     target_frailty: list | None = None
+    expiry: float | None = None
 
     @property
     def on_nodes(self):
@@ -360,6 +361,7 @@ class Log:
     def pool(self, name, u, role, time):
         """Each node's share of one pool, when u picks."""
         world, counts = self.world, defaultdict(float)
+        is_counted, name = "_count_" in name, name.replace("_count_", "_")
         if name == "uniform":
             return defaultdict(float, dict.fromkeys(world.side(1 - role), 1 / len(world.side(1 - role))))
         if name == "base":
@@ -393,7 +395,7 @@ class Log:
                     kind
                 ]
                 counts[node] += counted * 0.5 ** ((time - t) / world.half_lives[life])
-        total = 1 + sum(counts.values())
+        total = 1 if is_counted else 1 + sum(counts.values())
         if name.startswith(("active", "popular")):
             counts[u] = 0.0
         return defaultdict(float, {node: count / total for node, count in counts.items()})
@@ -453,11 +455,25 @@ class Log:
         hazard, factor = (
             (hazard.shifted(shift), factor) if isinstance(hazard, Fading) else (hazard, factor * math.exp(shift))
         )
+        lifetime = self.lifetime(term, key, opened)
         if over is None:
-            return factor * hazard.rate(time - opened, x)
+            return factor * hazard.rate(time - opened, x) * (time - opened <= lifetime)
         if opened == -math.inf:
             return factor * hazard.rates(x)[-1] * (over[1] - over[0])
-        return factor * hazard.integral(over[0] - opened, over[1] - opened, x)
+        if over[0] - opened >= lifetime - EPSILON:
+            return 0.0
+        return factor * hazard.integral(over[0] - opened, min(over[1] - opened, lifetime), x)
+
+    def lifetime(self, term, key, opened):
+        """Of a spell that expires: 0.3 of the mean gap between openings, and on a grid two or more whole ticks."""
+        if term.expiry is None:
+            return math.inf
+        own = [event for event in self.events if set(event[:2]) == set(key)]
+        openings = sum(
+            opening(self.world, self.events, a, b, t) * 0.5 ** ((opened - t) / term.expiry) for a, b, t in own
+        )
+        length, tick = 0.3 * term.expiry / math.log(2) / openings, self.world.tick
+        return max(length // tick, 2) * tick if tick else length
 
     def base(self, u, v, time):
         world = self.world

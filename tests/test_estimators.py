@@ -13,8 +13,10 @@ from scipy import stats
 
 import pyro_gsurv as gs
 from pyro_gsurv.design import dyads
+from pyro_gsurv.inference import log_posterior
 from pyro_gsurv.inference.log_posterior import LogPosterior
 from pyro_gsurv.process import table
+from pyro_gsurv.resources import one_thread
 from pyro_gsurv.terms import base
 
 
@@ -100,3 +102,11 @@ def test_a_gradient_in_batches_blocks_and_tiles_is_the_whole_gradient(options, m
     batches, parts = gradient()
     assert batches > 2 and np.isfinite(whole).all()
     np.testing.assert_allclose(parts, whole, rtol=1e-9, atol=1e-9)
+
+
+def test_gradients_side_by_side_are_those_one_at_a_time(monkeypatch):
+    monkeypatch.setattr(log_posterior, "MIN_SHARED_WORK", 0)
+    posterior = LogPosterior(gs.MultiClock(dimensions=2), gs.prepare(logs.network()))
+    points = [posterior.start + shift for shift in (-0.1, 0.1)]
+    with one_thread():
+        np.testing.assert_equal(posterior.gradients(points), [posterior.gradient(x) for x in points])

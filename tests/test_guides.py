@@ -8,10 +8,10 @@ import pyro.distributions as dist
 import pytest
 import torch
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, autoguide
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import pyro_gsurv as gs
-from pyro_gsurv.inference.diagnostics import import_arviz
+from pyro_gsurv.inference.diagnostics import import_arviz, smallest_bulk_ess
 
 
 @pytest.fixture(autouse=True)
@@ -136,6 +136,13 @@ def test_the_samples_of_stock_nuts_make_a_fit(conjugate):
     score = fit.score(network.to_frame().head(1))["intensity"].item()
     assert score == pytest.approx(rates.mean().item() / fit.context.timeline.unit)
     assert abs(rates.mean() - exact.mean()) < 0.6 * exact.std()
+
+
+@pytest.mark.parametrize("memory", [0.0, 0.8])
+def test_a_refining_chain_counts_its_effective_draws_as_arviz_does(memory):
+    chain = np.exp(signal.lfilter([1], [1, -memory], np.random.default_rng(0).standard_normal(1200)))
+    assert smallest_bulk_ess(chain[:, None]) == pytest.approx(float(import_arviz().ess(chain)), rel=0.15)
+    assert smallest_bulk_ess(np.column_stack([chain, chain * 0])) == 0
 
 
 def test_chains_are_judged_by_arviz_and_must_agree():

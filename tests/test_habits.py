@@ -15,6 +15,7 @@ from scipy import stats
 
 import pyro_gsurv as gs
 from pyro_gsurv.design.dyads import TargetSample
+from pyro_gsurv.models.layout import spectral_layout
 from pyro_gsurv.models.rhythm import find_cycle
 from pyro_gsurv.process.given import Given
 
@@ -49,12 +50,48 @@ def test_a_habit_is_not_taken_for_a_prompt():
     assert fitted().shares()["share"]["base"] > 0.93
 
 
+def test_only_the_prior_tells_a_prompts_level_from_its_baseline():
+    """Given their sums, the level has the precision 1 / 0.6² + pieces."""
+    draws = logs.fit(LEAN, friends(0.5)[0], "svi", draws=150).draws
+    level, baseline = draws["pair_level"][:, 1], draws["pair_baseline"][:, 1]
+    assert level.std() == pytest.approx((0.6**-2 + baseline.shape[1]) ** -0.5, rel=0.3)
+    assert (level + baseline[:, 0]).std() < level.std() / 2
+
+
 @pytest.mark.parametrize("replies", [0.2, 0.5])
 def test_a_planted_share_is_recovered(replies):
     network, prompted = friends(replies)
     shares = logs.fit(LEAN, network).shares()["share"]
     assert shares["reply"] == pytest.approx(prompted, abs=0.03)
     assert shares["base"] == pytest.approx(1 - prompted, abs=0.05)
+
+
+def test_clockwork_is_a_habit_and_is_forecast_at_its_rate():
+    frame = friends(0.3)[0].to_frame()
+    bot = pd.DataFrame({"source": NODES, "target": 0, "time": np.arange(0.1, SPAN, 0.25)})
+    fit = logs.fit(LEAN, gs.TemporalNetwork.from_frame(pd.concat([frame, bot]), end=SPAN + 1, tick=0))
+    assert fit.explain().query("source == @NODES")["base"].mean() > 0.9
+    forecast = fit.forecast(20.0, simulations=40).set_index(["source", "target"])["expected"]
+    assert forecast[NODES, 0] == pytest.approx(20 / 0.25, rel=0.15)
+
+
+def test_a_counted_pool_is_an_urn():
+    """With the base rate as one ball, shared by the two candidates."""
+    rule = gs.PartnerRule(["sent_count_long", "base"], [1.0, 1.0])
+    context = gs.Context(gs.RiskSet.of(3), 10.0, half_lives={"long": 1e12})
+    history = context.decode(np.array([(0, 1, time) for time in (1.0, 2.0, 3.0, 4.0)]))
+    fit = gs.from_parameters([gs.Habit(partners=rule)], context, progress=False)
+    scores = fit.score(pd.DataFrame({"source": 0, "target": [1, 2], "time": 5.0}), history)
+    assert scores["probability"].tolist() == pytest.approx([4.5 / 5, 0.5 / 5])
+
+
+def test_the_starting_layout_tells_groups_apart_and_has_room_for_any_network():
+    pairs = [(u, v) for u in range(12) for v in range(12) if u != v and (u // 6 == v // 6 or (u, v) == (0, 6))]
+    frame = pd.DataFrame(pairs, columns=["source", "target"]).assign(time=np.arange(len(pairs)))
+    data = gs.prepare(gs.TemporalNetwork.from_frame(frame))
+    layout = spectral_layout(data, {"dimension": list(range(20))})
+    assert layout.shape == (12, 20) and np.isfinite(layout).all()
+    np.testing.assert_allclose(layout[:, 0] * np.sign(layout[0, 0]), np.repeat([1, -1], 6), atol=0.3)
 
 
 def test_replicates_keep_the_logs_bonds_unless_they_are_to_make_up_their_own():
@@ -208,6 +245,7 @@ def test_an_estimate_of_the_sources_totals_is_unbiased():
     [
         ([gs.ConstantRate(0.1), gs.SenderClock(gs.Exponential([0.0]), partners=gs.PartnerRule(["base"]))], "'base'"),
         ([gs.Habit(), gs.Habit()], "at most one"),
+        ([gs.Habit(), gs.PairClock(gs.Exponential([0.0]), expiry=0.0)], "positive, finite half-life"),
         ([gs.Habit(broadcasting=[0.0, 0.0])], "needs a gs.Broadcast"),
         ([gs.Habit(), gs.Broadcast(gs.Exponential([0.0]), [2.0], [1.0], trigger="broadcasting")], "trigger"),
     ],

@@ -136,7 +136,7 @@ def test_a_function_of_ones_own_must_be_given_again_and_be_the_same(tmp_path):
 
 
 def test_a_changed_built_in_model_leaves_a_saved_fit_as_it_was(monkeypatch):
-    path = saved_fits.FOLDER / "format-3" / "all-clocks-directed.gsurv"
+    path = saved_fits.FOLDER / "format-4" / "all-clocks-directed.gsurv"
     before = gs.load(path)
     assert "pair_effects" in before.to_arviz(["prior"]).prior
     for dimension in ("pair_statistic", "sender_statistic"):

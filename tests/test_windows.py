@@ -47,7 +47,9 @@ METHODS = {
     "residuals": lambda fit, window, log: fit.residuals(window, log).values,
     "explain": lambda fit, window, log: fit.explain(window, log),
     "compare": lambda fit, window, log: gs.compare([fit], window, log),
-    "check": lambda fit, window, log: fit.check(["events", "dyads"], 20, network=window, history=log, level=0.9).table,
+    "check": lambda fit, window, log: (
+        fit.check(["events", "dyads"], 20, network=window, history=log, level=0.9, max_events=10_000).table
+    ),
     "simulate": lambda fit, window, log: frames(fit.simulate(2, 0, history=log, start=700, end=1000)),
     "score": lambda fit, window, log: fit.score(window.to_frame(), log),
     "top_links": lambda fit, window, log: fit.top_links(30, history=log, time=900.0),

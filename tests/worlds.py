@@ -30,7 +30,10 @@ POOLS = (
     "friends",
     "uniform",
 )
-HABIT_POOLS = ("opened_long", "approached_short", "sent_short", "recent_long", "popular_long", "friends", "base")
+HABIT_POOLS = (
+    *("opened_long", "approached_short", "sent_short", "recent_long", "popular_long", "friends", "base"),
+    *("opened_count_long", "received_count_short"),
+)
 RECORDS = ("follow_up_record", "reply_record")
 NODE_FEATURES = ("source_out", "source_in", "source_degree", "contacts", "message_size", "sent", "silent", "last_size")
 DYAD_FEATURES = (
@@ -174,7 +177,8 @@ def random_world(kind, tick=0.0, *options, seed=0, n=None, level=-1.5):
             rows = [[level + 0.7 - piece, *normal(0.12, len(names))] for piece in range(2)]
             hazard = ref.Fading((0.7, 2.0), rows, None, rng.uniform(0.1, 0.6), (0.7, 1.3))
             targets = frailty() if kind != "undirected" and not one.on_nodes else None
-            return replace(one, hazard=hazard, features=names, target_frailty=targets)
+            expiry = None if one.on_nodes else 5.5  # a pair's first prompt then runs its course, and most others do not
+            return replace(one, hazard=hazard, features=names, target_frailty=targets, expiry=expiry)
 
         terms = [prompt("follow-up"), replace(prompt("opening"), pools=pools())]
         terms += [prompt("reply")] * (kind == "directed")
@@ -284,7 +288,8 @@ def terms(world):
         elif term.clock == "dyad":
             built += gs.DyadClock(own, replace=term.replaces, **options)
         else:
-            built += gs.PairClock(**{term.clock.replace("-", "_"): own}, target_frailty=term.target_frailty, **options)
+            options |= {"target_frailty": term.target_frailty, "expiry": term.expiry}
+            built += gs.PairClock(**{term.clock.replace("-", "_"): own}, **options)
     return built
 
 

@@ -313,6 +313,7 @@ class Context:
             self_loops=bool(risk.self_loops),
             restricted=self.restricted,
             has_pairs=risk.pairs is not None,
+            tick=float(self.timeline.tick),
             slack=float(self.timeline.slack),
             pause=float(self.design.pause),
             lapse=float(self.design.lapse),

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,14 @@ DECAYED_POOLS = {
     "active": Pool.ACTIVE,
     "popular": Pool.POPULAR,
 }
+COUNTED_POOLS = ("sent", "received", "opened", "approached", "recent")
 LASTING_POOLS = {"known": Pool.RECENT, "friends": Pool.FRIENDS, "uniform": Pool.UNIFORM, "base": Pool.BASE}
+
+
+class PoolKey(NamedTuple):
+    kind: Pool
+    half_life: float = math.inf
+    is_counted: bool = False  # whether its weights count as they are, or as shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,11 +150,10 @@ class Design:
         return [feature for feature in features if feature not in constant]
 
     @cached_property
-    def pools(self) -> Mapping[str, tuple[Pool, float]]:
-        """The partner pools by name, each with its half-life."""
-        decayed = {
-            f"{kind}_{name}": (pool, life)
-            for kind, pool in DECAYED_POOLS.items()
-            for name, life in self.half_lives.items()
-        }
-        return decayed | {name: (pool, math.inf) for name, pool in LASTING_POOLS.items()}
+    def pools(self) -> Mapping[str, PoolKey]:
+        """The partner pools by name."""
+        pools = {name: PoolKey(kind) for name, kind in LASTING_POOLS.items()}
+        for length, life in self.half_lives.items():
+            pools |= {f"{name}_{length}": PoolKey(kind, life) for name, kind in DECAYED_POOLS.items()}
+            pools |= {f"{name}_count_{length}": PoolKey(DECAYED_POOLS[name], life, True) for name in COUNTED_POOLS}
+        return pools

@@ -81,7 +81,8 @@ class History:
         frozen = [[context.design.statistic(one) for one in clock.features] for clock in request.clocks]
         current = [context.design.statistic(one) for one in request.statistics]
         lives = {life for group in (*frozen, current) for statistic in group for life in statistic.half_lives()}
-        lives |= {life for pool, life in request.pools if pool not in _UNDECAYED_POOLS}
+        lives |= {pool.half_life for pool in request.pools if pool.kind not in _UNDECAYED_POOLS}
+        lives |= {clock.expiry for clock in request.clocks if clock.expiry is not None}
         half_lives = sorted(lives) or [math.inf]
 
         features = np.zeros((len(frozen), max(map(len, frozen), default=0)), STATISTIC)
@@ -94,7 +95,11 @@ class History:
             features[number, : len(statistics)] = _compile(statistics, half_lives, context)
             if follower := _follower(statistics, features[number], context):
                 self.spell_followers[number] = follower
-        clocks = [(TRIGGERS[clock.trigger], len(clock.features), clock.on_nodes) for clock in request.clocks]
+        column: dict[float | None, int] = {life: number for number, life in enumerate(half_lives)}
+        clocks = [
+            (TRIGGERS[clock.trigger], len(clock.features), column.get(clock.expiry, -1), clock.on_nodes)
+            for clock in request.clocks
+        ]
         self.schema = context.schema._replace(
             decay=np.log(2) / np.array(half_lives),
             clocks=np.array(clocks, CLOCK),
@@ -103,9 +108,9 @@ class History:
             current=_compile(current, half_lives, context),
         )
         self.query_follower = _follower(current, self.schema.current, context)
-        pools = [(pool, 0 if pool in _UNDECAYED_POOLS else half_lives.index(life)) for pool, life in request.pools]
-        self.pools = np.array(pools, np.int64).reshape(-1, 2)
-        self.keeps_log = simulating and any(pool in (Pool.ACTIVE, Pool.POPULAR) for pool, _ in pools)
+        pools = [(pool.kind, column.get(pool.half_life, 0), pool.is_counted) for pool in request.pools]
+        self.pools = np.array(pools, np.int64).reshape(-1, 3)
+        self.keeps_log = simulating and any(pool.kind in (Pool.ACTIVE, Pool.POPULAR) for pool in request.pools)
 
         self.path_ends = np.zeros(MAX_PATHS + 1, np.int64)
         self.rows = np.zeros((2, len(context.risk)))
@@ -244,7 +249,7 @@ def _empty_state(nodes: int, half_lives: int, clocks: int, features: int) -> Sta
         edge_record=np.zeros((0, 3)),
         edge_spell=np.zeros((0, clocks), np.int32),
         spell=np.zeros((0, 3), np.int32),
-        spell_time=np.zeros((0, 2)),
+        spell_time=np.zeros((0, 3)),
         spell_x=np.zeros((0, 1 + features)),
         total=np.append(np.zeros(half_lives), LONG_AGO),
         record=np.zeros(3),

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pyro_gsurv.kernels.codes import Pool, Trigger
+from pyro_gsurv.design.design import PoolKey
+from pyro_gsurv.kernels.codes import Trigger
 from pyro_gsurv.statistics.statistic import Statistic
 
 DYAD_TRIGGERS = {"dyad": Trigger.DYAD, "follow_up": Trigger.FOLLOW_UP, "reply": Trigger.REPLY}
@@ -18,16 +19,17 @@ NODE_TRIGGERS = {
 }
 TRIGGERS = DYAD_TRIGGERS | NODE_TRIGGERS
 
-Pools = tuple[tuple[Pool, float], ...]
+Pools = tuple[PoolKey, ...]
 Statistics = tuple[str | Statistic, ...]
 """Statistics, or the names of the design's features and covariates."""
 
 
 class Clock(NamedTuple):
-    """The name of a trigger, and the statistics that its spells freeze."""
+    """The name of a trigger, the statistics that its spells freeze, and the half-life by which they expire, if any."""
 
     trigger: str
     features: Statistics = ()
+    expiry: float | None = None
 
     @property
     def on_nodes(self) -> bool:
@@ -36,7 +38,7 @@ class Clock(NamedTuple):
 
 class Request(NamedTuple):
     clocks: tuple[Clock, ...] = ()
-    pools: Pools = ()  # of partner rules, with their half-lives
+    pools: Pools = ()  # of partner rules
     roles: int = 0  # partner rules of the source only (1), or of both ends (2)
     statistics: Statistics = ()  # read at the time of each query
 

@@ -24,9 +24,7 @@ class Spells(NamedTuple):
     opened: torch.Tensor
     low: torch.Tensor
     high: torch.Tensor
-    nodes: (
-        torch.Tensor
-    )  # (spells, 2): the source, and the number of nodes plus the target. A node clock's node is both.
+    nodes: torch.Tensor  # (spells, 2): the source, and the number of nodes plus the target or else the source
 
     def take(self, rows: torch.Tensor) -> Spells:
         return Spells(*(column[rows] for column in self))
@@ -109,6 +107,7 @@ class View:
             elif role and not self.context.risk.directed:
                 able = able & (self.source != self.target)  # a self-loop has one end
             rows = np.flatnonzero((ids >= 0) & able)
+            rows = rows[self.time[rows] - line.slack <= self.history.state.spell_time[ids[rows], 2]]
             opened = self.history.state.spell_time[ids[rows], 0]
             high = np.maximum(self.time[rows], opened + line.tick if line.tick else np.nextafter(opened, np.inf))
             return self._spells(clock, rows, ids[rows], high - line.tick, high)
@@ -127,7 +126,7 @@ class View:
         u, v = state.spell[ids, 1].astype(np.int64), state.spell[ids, 2].astype(np.int64)
         low, high = context.node_intervals(role)[u].T if clock.on_nodes else context.dyad_interval(u, v)
         low = np.maximum(np.maximum(low, context.start), state.spell_time[ids, 0])
-        high = np.minimum(np.minimum(high, context.end), state.spell_time[ids, 1])
+        high = np.minimum(np.minimum(high, context.end), state.spell_time[ids, 1:].min(1))
         keep = low < high
         return self._spells(clock, ids[keep], ids[keep], low[keep], high[keep])
 

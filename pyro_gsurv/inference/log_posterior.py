@@ -10,7 +10,7 @@ import numpy as np
 import pyro.distributions as dist
 import torch
 from scipy import sparse
-from torch.distributions import Transform, biject_to, transform_to
+from torch.distributions import ExpTransform, Transform, biject_to, transform_to
 
 from pyro_gsurv.history.views import View
 from pyro_gsurv.inference.program import Program, Replay, Site, is_param, is_per_node, sample_prior
@@ -72,6 +72,8 @@ class LogPosterior:
     ridges
         For each coordinate whose site has ``infer={"ridges": ...}``, the direction in which it rises by 1 and per-node
         coordinates make up for that in the likelihood.
+    redundant
+        Likewise for ``infer={"redundant": ...}``, where shared coordinates make up for it exactly.
     """
 
     def __init__(
@@ -91,10 +93,7 @@ class LogPosterior:
         starts: list[torch.Tensor] = []
 
         def begin(site: Site) -> torch.Tensor:
-            support = site["fn"].support
-            if support.is_discrete:
-                raise ValueError(f"The site {site['name']!r} is discrete. Only continuous parameters can be fitted.")
-            transform = transform_to(support) if is_param(site) else biject_to(support)
+            transform = _transform(site)
             start = transform.inv(as_tensor(site["infer"]["start"]()) if "start" in site["infer"] else centre(site))
             is_held = site["infer"].get("hold")
             if not is_held:
@@ -129,7 +128,8 @@ class LogPosterior:
             run, intensity = self.run(torch.from_numpy(self.start).requires_grad_())
         _require_fixed_statistics(first_run, run)
         self.gaussians = self._gaussians(run)
-        self.ridges = self._ridges(run)
+        self.ridges = self._directions(run, "ridges")
+        self.redundant = self._directions(run, "redundant")
         self.table = table_of(data.events.to(self.device), data.context, intensity.request)
         self.n_terms = len(intensity.terms)
         self.has_habits = intensity.setting.habit is not None
@@ -149,14 +149,14 @@ class LogPosterior:
         constant = (precision[precision > 0] / (2 * math.pi)).log().sum().item() / 2
         return _Gaussians(names, mean, precision, is_log, constant)
 
-    def _ridges(self, run: Replay) -> dict[int, Any]:
+    def _directions(self, run: Replay, key: str) -> dict[int, Any]:
         places = {slot.name: slot.place for slot in self.slots}
         found: dict[int, Any] = {}
         identity = sparse.eye_array(len(self.start), format="csc")
         for slot, site in zip(self.slots, run.latent, strict=True):
-            if "ridges" in site["infer"]:
+            if key in site["infer"]:
                 directions = identity[:, slot.place]
-                for name, shifts in site["infer"]["ridges"]().items():
+                for name, shifts in site["infer"][key]().items():
                     directions = directions - identity[:, places[name]] @ sparse.csc_array(shifts)
                 found |= {slot.place.start + i: directions[:, [i]] for i in range(directions.shape[1])}
         return found
@@ -235,6 +235,16 @@ class LogPosterior:
         leaf = torch.from_numpy(self.start).requires_grad_()
         (gradient,) = torch.autograd.grad(self.log_prior(leaf, self.run(leaf)[0], False), leaf)
         return self.learned & (gradient.numpy() != 0)
+
+
+def _transform(site: Site) -> Transform:
+    """From unconstrained values to the site's."""
+    support = site["fn"].support
+    if support.is_discrete:
+        raise ValueError(f"The site {site['name']!r} is discrete. Only continuous parameters can be fitted.")
+    if elementwise(site["fn"]).support is dist.constraints.positive:
+        return ExpTransform()  # torch's own also multiplies by 1 and adds 0, at every step
+    return transform_to(support) if is_param(site) else biject_to(support)
 
 
 def _require_fixed_statistics(first: Replay, second: Replay) -> None:

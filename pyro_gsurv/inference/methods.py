@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from pyro_gsurv.inference import chains, stock
-from pyro_gsurv.inference.diagnostics import Diagnostics, chain_problems, too_few_draws, worst_mixing
+from pyro_gsurv.inference.diagnostics import Diagnostics, chain_problems, smallest_bulk_ess, too_few_draws, worst_mixing
 from pyro_gsurv.inference.estimators import Contrastive, Sampled
 from pyro_gsurv.inference.guide import MAX_STEPS, FisherNormal, fisher_start, starting_mode
 from pyro_gsurv.inference.log_posterior import Initial, LogPosterior
@@ -177,6 +177,14 @@ def _default_guide(
     return guide._replace(losses=(*rough.losses, *guide.losses))
 
 
+def _refines(posterior: LogPosterior, estimator: Estimator | None, settings: Settings) -> bool:
+    """Whether SVI's draws come from a chain. By default they do if that is cheap and the program does not object."""
+    if settings.refine is not None:
+        return settings.refine
+    cost = len(posterior.table.events) * posterior.n_terms + _pairs(posterior) * _dyad_sum(posterior).events_per_pair
+    return cost <= MAX_REFINED_COST and not estimator and getattr(posterior.program, "refine", True)
+
+
 def _draw(
     posterior: LogPosterior,
     guide: Optimum,
@@ -189,35 +197,47 @@ def _draw(
     """Unconstrained draws, from the guide or from chains that start at it, and those chains' diagnostics."""
     moving = guide.metric.scale > 0
     shared = moving & ~posterior.local
-    watched = shared & ~posterior.nuisance if (shared & ~posterior.nuisance).any() else shared
-    cost = len(posterior.table.events) * posterior.n_terms + _pairs(posterior) * _dyad_sum(posterior).events_per_pair
-    # A guide that follows the ridges has the dependence that refining would restore.
-    is_worth_refining = cost <= MAX_REFINED_COST and not estimator and not posterior.ridges
-    refine = is_worth_refining if settings.refine is None else settings.refine
+    watched = next((marks for marks in (shared & ~posterior.nuisance, shared) if marks.any()), moving)
     if moving.any() and settings.method == "nuts":
         arguments = posterior.program, posterior.data, settings.device, guide, settings.warmup, settings.draws
         seeds = rng.integers(2**62, size=settings.chains).tolist()
         found = list(
             parallel(partial(chains.nuts_chain, *arguments), seeds, "NUTS chains", settings.progress, "processes")
         )
-        report: dict[str, Any] = _mixing(found, shared) | {"chains": settings.chains, "min_ess": _ess(found, watched)}
+        report: dict[str, Any] = _mixing(found, shared) | {"chains": settings.chains}
+        report["min_ess"] = _mixing(found, watched)["min_ess"]
         report["problems"] = chain_problems(report["max_r_hat"], report["min_ess"], report["diverged"])
         return np.concatenate([chain.draws for chain in found]), report
-    if moving.any() and refine:
+    if moving.any() and _refines(posterior, estimator, settings):
+
+        def is_enough(so_far: chains.Chain) -> bool:
+            return _is_stuck(so_far) or not too_few_draws(smallest_bulk_ess(so_far.draws[:, watched]))
+
         bar.set_description("HMC", refresh=False)
-        chain = chains.refine(
-            posterior,
-            guide,
-            size,
-            rng,
-            bar,
-            lambda so_far: _is_stuck(so_far) or not too_few_draws(_ess([so_far], watched)),
-        )
-        kept, ess = np.linspace(0, len(chain.draws) - 1, size).round().astype(int), _ess([chain], watched)
+        chain = chains.refine(posterior, guide, size, rng, bar, is_enough)
+        kept = np.linspace(0, len(chain.draws) - 1, size).round().astype(int)
+        ess = smallest_bulk_ess(chain.draws[:, watched])
         problems = ["its HMC refinement often diverged or stood still; try method='nuts'"] * _is_stuck(chain)
         report = {"min_ess": ess, "diverged": tuple(chain.diverged[kept].tolist()), "refined": True}
         return chain.draws[kept], report | {"problems": problems or too_few_draws(ess)}
-    return guide.x + guide.metric.push(_centred_noise(size, len(guide.x), rng)), {"problems": []}
+    draws = guide.x + guide.metric.push(_centred_noise(size, len(guide.x), rng))
+    _redraw_redundant(posterior, draws, rng)
+    return draws, {"problems": []}
+
+
+def _redraw_redundant(posterior: LogPosterior, draws: np.ndarray, rng: np.random.Generator) -> None:
+    """Along a direction that leaves the likelihood as it is, draw from the prior, where that is Gaussian.
+
+    A guide cannot follow both that and the same parameter's ridge, and so has almost no spread there.
+    """
+    mean, precision = posterior.gaussians.mean.numpy(), posterior.gaussians.precision.numpy()
+    for column in posterior.redundant.values():
+        moved, direction = column.indices, column.data
+        if precision[moved].all():
+            pull = direction * precision[moved]
+            along = (draws[:, moved] - mean[moved]) @ pull / (direction @ pull)
+            fresh = _centred_noise(len(draws), 1, rng)[:, 0] / np.sqrt(direction @ pull)
+            draws[:, moved] += np.outer(fresh - along, direction)
 
 
 def _centred_noise(draws: int, coordinates: int, rng: np.random.Generator) -> np.ndarray:
@@ -230,11 +250,6 @@ def _centred_noise(draws: int, coordinates: int, rng: np.random.Generator) -> np
 
 def _is_stuck(chain: chains.Chain) -> bool:
     return bool(chain.acceptance < MIN_ACCEPTANCE or chain.diverged.mean() > MAX_DIVERGED)
-
-
-def _ess(found: list[chains.Chain], watched: np.ndarray) -> float | None:
-    """The smallest effective sample. With no shared parameter, it is that of all the coordinates that move."""
-    return _mixing(found, watched if watched.any() else np.ptp(found[0].draws, axis=0) > 0)["min_ess"]
 
 
 def _mixing(found: list[chains.Chain], watched: np.ndarray) -> dict[str, Any]:

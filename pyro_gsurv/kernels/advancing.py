@@ -45,6 +45,19 @@ from pyro_gsurv.kernels.state import (
 )
 from pyro_gsurv.kernels.statistics import statistic
 
+PATIENCE = 0.3
+"""A spell that expires lasts for this share of the mean gap between its pair's openings. Any longer, and the next event
+of a pair that keeps to a schedule would pass for prompted."""
+MIN_TICKS = 2  # of any prompt, so that a run of ticks is no series of openings
+
+
+@inlined
+def _lifetime(schema: Schema, state: State, h: int, edge: int) -> float:
+    """Of a spell that expires by the pair's openings at half-life `h`, just after its event."""
+    openings = state.edge_openings[edge, h] + (state.edge_openings[reverse(edge), h] if schema.directed else 0.0)
+    length = PATIENCE / (openings * schema.decay[h])
+    return max(np.floor(length / schema.tick), MIN_TICKS) * schema.tick if schema.tick else length
+
 
 @kernel
 def open_spell(schema: Schema, state: State, clock: int, u: int, v: int, edge: int, time: float) -> int:
@@ -52,6 +65,8 @@ def open_spell(schema: Schema, state: State, clock: int, u: int, v: int, edge: i
     state.sizes[N_SPELLS] += 1
     state.spell[spell, 0], state.spell[spell, 1], state.spell[spell, 2] = clock, u, v
     state.spell_time[spell, 0], state.spell_time[spell, 1] = time, np.inf
+    expiry = schema.clocks[clock].expiry
+    state.spell_time[spell, 2] = time + _lifetime(schema, state, expiry, edge) if expiry >= 0 else np.inf
     state.spell_x[spell, 0] = 1.0
     for f in range(schema.clocks[clock].features):
         state.spell_x[spell, f + 1] = statistic(schema, state, schema.features[clock, f], u, v, edge, time)

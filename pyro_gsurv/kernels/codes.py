@@ -54,6 +54,7 @@ class Pool(IntEnum):
     """The parts of a partner rule, for a node u that picks a partner v.
 
     A pool's *share* of v is the weight below, over 1 + the sum of such weights for all nodes (u included).
+    In a pool that is *counted*, it is the weight itself.
     """
 
     SENT = auto()  # decayed volume u→v
@@ -69,7 +70,15 @@ class Pool(IntEnum):
     BASE = auto()  # the habit term's base rate u→v over its sum, which the history does not know
 
 
-CLOCK = np.dtype([("trigger", np.int64), ("features", np.int64), ("on_nodes", np.bool_)], align=True)
+CLOCK = np.dtype(
+    [
+        ("trigger", np.int64),
+        ("features", np.int64),
+        ("expiry", np.int64),  # the half-life by which its spells expire, or -1
+        ("on_nodes", np.bool_),
+    ],
+    align=True,
+)
 STATISTIC = np.dtype(
     [
         ("code", np.int64),

@@ -52,11 +52,15 @@ def distances(u: np.ndarray, v: np.ndarray, position: np.ndarray) -> tuple[np.nd
 
 @inlined  # compiled on its own, it rounds differently before and after it has been cached
 def _add_softplus(
-    scale: float, factor: np.ndarray, near: np.ndarray, weight: float, d_log: np.ndarray, pull: np.ndarray
+    scale: float, factor: np.ndarray, near: np.ndarray, weight: float, wanted: bool, d_log: np.ndarray, pull: np.ndarray
 ) -> tuple[float, float]:
-    """Sum ``log1p(scale * factor * near)``. Adds the slopes in the log to `d_log` and `pull`, and sums them."""
+    """Sum ``log1p(scale * factor * near)``. If `wanted`, adds the log's slopes to `d_log` and `pull`, and sums them."""
     total, slopes, large = 0.0, 0.0, 0
-    for j in range(len(near)):
+    for j in range(0 if wanted else len(near)):
+        x = scale * factor[j] * near[j]
+        total += small_log1p(x)
+        large += x > SERIES_LIMIT
+    for j in range(len(near) if wanted else 0):
         x = scale * factor[j] * near[j]
         slope = weight * x / (1 + x)
         total += small_log1p(x)
@@ -98,11 +102,15 @@ def _latent_sum(
         for j in range(b - a):
             distance[j] = math.sqrt(distance[j])
             near[j] = exp(-distance[j])
-        part, slopes = _add_softplus(sending[u], receiving[a:b], near, weights[run], d_receiving[a:b], pull)
+        part, slopes = _add_softplus(
+            sending[u], receiving[a:b], near, weights[run], differentiate, d_receiving[a:b], pull
+        )
         sums[run] = part
         d_sending[u] += slopes
         if both_ways:
-            part, slopes = _add_softplus(receiving[u], sending[a:b], near, weights[run], d_sending[a:b], pull)
+            part, slopes = _add_softplus(
+                receiving[u], sending[a:b], near, weights[run], differentiate, d_sending[a:b], pull
+            )
             sums[run] += part
             d_receiving[u] += slopes
         if not differentiate:

@@ -1,7 +1,8 @@
 """Compiled partner rules: how much each pool favours a partner.
 
 A rule with weights w gives partner v the probability ``w @ share(v) / sum(w @ share(x) for x at risk)``. `pools` has
-one row (pool, half-life) per weight. The picker is the source if `role` is 0, and the target if it is 1.
+one row (pool, half-life, whether it is counted) per weight. The picker is the source if `role` is 0, and the target if
+it is 1.
 """
 
 from __future__ import annotations
@@ -130,6 +131,12 @@ def total_weight(schema: Schema, state: State, pool: int, h: int, u: int, time: 
 
 
 @inlined
+def divisor(is_counted: int, total: float) -> float:
+    """What turns a decayed pool's weights, which have this sum, into its shares."""
+    return 1.0 if is_counted else 1.0 + total
+
+
+@inlined
 def _is_recent(state: State, u: int, wanted: int) -> bool:
     edge = state.node[u, HEAD]
     for _ in range(RECENT - 1):
@@ -142,15 +149,15 @@ def _is_recent(state: State, u: int, wanted: int) -> bool:
 def share_row(
     schema: Schema,
     state: State,
-    pool: int,
-    h: int,
+    key: np.ndarray,
     u: int,
     role: int,
     time: float,
     path_ends: np.ndarray,
     row: np.ndarray,
 ) -> None:
-    """Fill `row` with one pool's share of every node, whether at risk or not."""
+    """Fill `row` with one pool's share of every node, whether at risk or not. `key` is a row of `pools`."""
+    pool, h = key[0], key[1]
     for v in range(len(row)):
         row[v] = 0.0
     if pool == Pool.UNIFORM:
@@ -162,13 +169,13 @@ def share_row(
         for i in range(n):
             row[path_ends[i]] += 1.0 / (1 + n)
     elif of_contacts(pool):
-        edge, scale = state.node[u, HEAD], 1.0 / (1.0 + total_weight(schema, state, pool, h, u, time))
+        edge, scale = state.node[u, HEAD], 1.0 / divisor(key[2], total_weight(schema, state, pool, h, u, time))
         for _ in range(_reach(state, pool, u)):
             if edge >= 0:
                 row[state.edge[edge, OTHER]] = scale * contact_weight(schema, state, pool, h, u, edge, time)
                 edge = state.edge[edge, NEXT]
     else:
-        scale = 1.0 / (1.0 + total_weight(schema, state, pool, h, u, time))
+        scale = 1.0 / divisor(key[2], total_weight(schema, state, pool, h, u, time))
         for v in range(len(row)):
             if v != u and state.node_sum[v, h, _way(pool)] > 0:
                 row[v] = scale * degree(schema, state, v, h, _way(pool), time)
@@ -192,7 +199,7 @@ def mixture_row(
         row[v] = 0.0
     for k in range(len(pools)):
         if weights[k] > 0:
-            share_row(schema, state, pools[k, 0], pools[k, 1], u, role, time, path_ends, rows[1])
+            share_row(schema, state, pools[k], u, role, time, path_ends, rows[1])
             for v in candidates:
                 row[v] += weights[k] * rows[1, v]
     for v in candidates:
@@ -231,7 +238,7 @@ def shares(
         if pool == Pool.BASE:
             total = 1.0
         elif schema.restricted:
-            share_row(schema, state, pool, h, u, role, time, path_ends, row)
+            share_row(schema, state, pools[k], u, role, time, path_ends, row)
             own = row[v]
             for w in candidates:
                 if row[w] > 0 and may_pick(schema, u, w, role, time):
@@ -259,7 +266,7 @@ def shares(
                 total -= degree(schema, state, u, h, _way(pool), time)
                 if schema.bipartite and (pool == Pool.POPULAR) == (role == 1):
                     total = 0.0
-            own, total = own / (1 + weight), max(total, 0.0) / (1 + weight)
+            own, total = own / divisor(pools[k, 2], weight), max(total, 0.0) / divisor(pools[k, 2], weight)
         if pool == Pool.UNIFORM and total == 0:  # v is no candidate yet, and nobody else is at risk
             total = own
         out[0, k], out[1, k] = own, total

@@ -9,7 +9,15 @@ import numpy as np
 
 from pyro_gsurv.kernels.codes import Pool
 from pyro_gsurv.kernels.compiling import inlined, kernel
-from pyro_gsurv.kernels.partners import contact_weight, list_path_ends, may_pick, of_contacts, of_degrees, total_weight
+from pyro_gsurv.kernels.partners import (
+    contact_weight,
+    divisor,
+    list_path_ends,
+    may_pick,
+    of_contacts,
+    of_degrees,
+    total_weight,
+)
 from pyro_gsurv.kernels.state import HEAD, N_LOGGED, NEXT, OTHER, Schema, State, n_candidates, rank
 from pyro_gsurv.kernels.statistics import covariate
 
@@ -118,15 +126,9 @@ def _from_history(
             v = state.edge[edge, OTHER] if level < 0 else -1
             edge = state.edge[edge, NEXT]
         return v
-    low, high = 0, state.sizes[N_LOGGED] - 1
-    level = state.log_weight[high, h] - rng.standard_exponential()
-    while low < high:
-        middle = (low + high) >> 1
-        if state.log_weight[middle, h] < level:
-            low = middle + 1
-        else:
-            high = middle
-    v = state.log[low, 0] if pool == Pool.ACTIVE else state.log[low, 1]
+    last = state.sizes[N_LOGGED] - 1
+    event = rank(state.log_weight[:last, h], state.log_weight[last, h] - rng.standard_exponential())
+    v = state.log[event, 0] if pool == Pool.ACTIVE else state.log[event, 1]
     return v if v != u else -1
 
 
@@ -158,17 +160,16 @@ def draw_partner(
     later = first + rank(given.time[first:stop], time)
     for k in range(len(pools)):
         pool, decay, row = pools[k, 0], schema.decay[pools[k, 1]], given.row[k]
-        own, divisor, before, after = 1.0, 1.0, 0.0, 0.0
+        own, before, after = 1.0, 0.0, 0.0
+        weight = weights[k] if of_contacts(pool) else weights[k] * openness
         if (of_contacts(pool) or of_degrees(pool)) and weights[k] > 0:
             own = total_weight(schema, state, pool, pools[k, 1], u, time)
-            divisor = 1 + own
+            weight /= divisor(pools[k, 2], own)
             if row >= 0 and later > first:
                 before = _given_weight(given.before[row], given.time, later - 1, decay, time)
             if row >= 0 and later < stop:
                 after = _given_weight(given.after[row], given.time, later, decay, time)
-        weight = weights[k] if of_contacts(pool) else weights[k] * openness
-        levels[k, OWN] = weight * (own / divisor)
-        levels[k, GIVEN_BEFORE], levels[k, GIVEN_AFTER] = weight * before / divisor, weight * after / divisor
+        levels[k, OWN], levels[k, GIVEN_BEFORE], levels[k, GIVEN_AFTER] = weight * own, weight * before, weight * after
         lasting += levels[k, OWN] if row >= 0 or not of_contacts(pool) else 0.0
         added += levels[k, GIVEN_BEFORE] + levels[k, GIVEN_AFTER]
     total = 0.0

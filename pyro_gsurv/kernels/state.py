@@ -34,6 +34,7 @@ class Schema(NamedTuple):
     self_loops: bool
     restricted: bool  # whether `presence` or `allowed` excludes anything
     has_pairs: bool
+    tick: float
     slack: float
     pause: float  # this and the next are the design's
     lapse: float
@@ -71,7 +72,7 @@ class State(NamedTuple):
     edge_record: np.ndarray  # (half-edges, 3)
     edge_spell: np.ndarray  # (half-edges, clocks)
     spell: np.ndarray  # (spells, 3): clock, source, target
-    spell_time: np.ndarray  # (spells, 2): opened, closed
+    spell_time: np.ndarray  # (spells, 3): opened, closed, expiring
     spell_x: np.ndarray  # (spells, 1 + features): a leading 1, then the frozen features
     total: np.ndarray  # (half-lives + 1,): the decayed number of events, then the time of the latest
     record: np.ndarray  # (3,): the whole network's

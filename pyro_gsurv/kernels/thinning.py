@@ -190,6 +190,7 @@ def _propose(
 ) -> None:
     """Queue the spell's first firing in (low, high], if it has one."""
     u, opened, key = state.spell[spell, 1], state.spell_time[spell, 0], float(spell * len(parameters.terms) + term)
+    high = min(high, state.spell_time[spell, 2])
     if state.spell[spell, 2] < 0:
         role = parameters.terms[term].role
         low, high = max(low, parameters.intervals[role, u, 0]), min(high, parameters.intervals[role, u, 1])

@@ -139,8 +139,9 @@ class Sampler:
         if scale is not None:
             prior = _stretched(prior, loc, scale.unsqueeze(-1) if len(axes) > 1 else scale)
         infer: Any = {"axes": axes, **recipe.infer}
-        if recipe.ridges is not None:
-            infer["ridges"] = partial(recipe.ridges, self.data.context, axes)
+        for key, shifts in (("ridges", recipe.ridges), ("redundant", recipe.redundant)):
+            if shifts is not None:
+                infer[key] = partial(shifts, self.data.context, axes)
         if recipe.start is not None and name not in self.model.priors:
             infer["start"] = partial(recipe.start, self.data, axes)
         return pyro.sample(name, prior, infer=infer).double()

@@ -18,6 +18,7 @@ from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.history.history import History
 from pyro_gsurv.history.requests import Clock, Request
+from pyro_gsurv.kernels.advancing import MIN_TICKS
 from pyro_gsurv.models.rhythm import find_cycle
 from pyro_gsurv.statistics.covariates import Covariate
 from pyro_gsurv.statistics.features import KINDS, Feature, Traffic, catalogue, relative_catalogue
@@ -41,7 +42,6 @@ MIN_DAYS = 1.25  # for a daily cycle: some hours must come twice, or it is all t
 # A pause is this many typical gaps of a node, and a lapse of a pair. Much later than that, a habit would have brought
 # the next event anyway, and a prompt could not be told from it. Neither is longer than this share of the window.
 PAUSE_GAPS, LAPSE_GAPS, LONGEST_PROMPT = 0.1, 1.0, 0.05
-MIN_TICKS = 2  # so that a run of ticks is no series of openings
 
 TREND_PIECES = (3, 24)
 EVENTS_PER_PIECE = 200  # which give its level to 7%

@@ -46,6 +46,7 @@ class MultiClock(LatentModel):
     features: Sequence[Any] | None = None
 
     ignores_window = True
+    refine = False  # by default: a chain takes minutes, and the guide follows the ridges that one would restore
     recipes = multiclock_priors.RECIPES
 
     def __post_init__(self) -> None:
@@ -116,7 +117,7 @@ class MultiClock(LatentModel):
             own["hazard" if clock == "broadcast" else kind] = hazard
             if clock == "pair":
                 target = None if target_frailty is None else target_frailty[..., i]
-                terms += PairClock(**own, target_frailty=target)
+                terms += PairClock(**own, target_frailty=target, expiry=data.context.half_lives["lasting"])
                 continue
             rule = _rule(labels[f"{clock}_pool"], pools[..., i, :], "base" if clock == "sender" else "uniform")
             if clock == "broadcast":

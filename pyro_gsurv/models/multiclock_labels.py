@@ -20,7 +20,12 @@ SENDING = ("source_out_short", "source_out_medium", "message_size")
 RECEIVING = ("source_in_short", "source_in_medium")
 
 STRENGTHS = ("opened_long", "opened_lasting", "sent_long", "sent_lasting", "recent_long", "recent_lasting")
-LATELY = ("recent_medium",)
+# Shares suit bonds that come and go. Counts suit those that stay, as they outweigh the rest once there are many. In a
+# prompt's rule they only make a second, worse optimum.
+COUNTS = ("opened_count_lasting", "sent_count_lasting")
+HABITS = (*COUNTS, "opened_long", "opened_lasting", "sent_long", "recent_long", "recent_lasting")
+APPROACHED = ("approached_count_lasting", "approached_long")
+LATELY = ("recent_medium",)  # for prompts only: going back to a partner of just now is no habit
 ACTIVE = ("active_short", "active_medium")
 POPULAR = ("popular_short", "popular_medium", "popular_long")
 SENT = ("sent_short", "sent_medium", "sent_long", "sent_lasting")
@@ -30,7 +35,7 @@ RECEIVED = ("received_short", "received_medium", "received_long")
 # network leaves out the pools of the picker's own side. In an undirected one the active nodes are the popular ones.
 BY_KIND: dict[str, dict[str, tuple[str, ...]]] = {
     "directed": {
-        "base_pool": (*STRENGTHS, "approached_long", *LATELY, "received_medium", "friends", *ACTIVE, *POPULAR[1:]),
+        "base_pool": (*HABITS, *APPROACHED, "friends", *ACTIVE, *POPULAR[1:]),
         "pair_hazard": ("follow_up", "reply"),
         "pair_statistic": OF_ANSWERING_PAIR,
         "sender_hazard": ("after_opening",),
@@ -44,7 +49,7 @@ BY_KIND: dict[str, dict[str, tuple[str, ...]]] = {
         "broadcast_pool": (*SENT, *RECEIVED, "known", "friends"),
     },
     "bipartite": {
-        "base_pool": (*STRENGTHS, *LATELY, *POPULAR),
+        "base_pool": (*HABITS, *POPULAR),
         "pair_hazard": ("follow_up",),
         "pair_statistic": (*OF_PAIR, "target_in_short"),
         "sender_hazard": ("after_opening",),
@@ -58,7 +63,7 @@ BY_KIND: dict[str, dict[str, tuple[str, ...]]] = {
         "broadcast_pool": (*SENT, "known", "friends"),
     },
     "undirected": {
-        "base_pool": (*STRENGTHS, *LATELY, "friends", *POPULAR),
+        "base_pool": (*HABITS, "friends", *POPULAR),
         "pair_hazard": ("follow_up",),
         "pair_statistic": (*OF_PAIR, "target_out_short"),
         "sender_hazard": ("after_opening",),

@@ -14,17 +14,23 @@ from pyro_gsurv.models import priors
 from pyro_gsurv.models.layout import spectral_layout
 from pyro_gsurv.models.multiclock_labels import prompt_cuts
 from pyro_gsurv.models.priors import HOLD, POINT, Axes, Recipe, log_normal, normal, slopes
-from pyro_gsurv.models.ridges import base_ridges, frailty_ridges, level_ridges
+from pyro_gsurv.models.ridges import base_ridges, frailty_ridges, level_in_baseline, level_ridges
 from pyro_gsurv.parts import as_tensor
 
 LEVEL_SHARE = 0.1  # of the events, at the offset's prior median. Sittings and prompts bring the rest.
+EMBEDDING_SPREAD = 0.3
+"""A guide shrinks a scale that the events say little of, and intervals for strangers with it. This holds it up, and a
+log with clear groups still gets three times the prior's median."""
 PROMPT_CHANCES = {"pair": 0.1, "sender": 0.04, "receiver": 0.04, "broadcast": 0.01}
 """That a hazard fires, at its prior median. Their offspring add up to well below one, a broadcast's many included."""
 
 
+def _source_rate(context: Context) -> float:
+    return context.event_rate * context.risk.n_dyads / len(context.candidates[0])
+
+
 def _offset(context: Context, axes: Axes) -> Any:
-    events = context.event_rate * context.risk.n_dyads
-    return dist.Normal(as_tensor(math.log(LEVEL_SHARE * events / len(context.candidates[0]))), as_tensor(0.8))
+    return dist.Normal(as_tensor(math.log(LEVEL_SHARE * _source_rate(context))), as_tensor(0.8))
 
 
 def _baseline(clock: str, context: Context, axes: Axes) -> Any:
@@ -32,12 +38,22 @@ def _baseline(clock: str, context: Context, axes: Axes) -> Any:
     return dist.Normal(as_tensor(np.log(PROMPT_CHANCES[clock] / len(widths) / widths)), as_tensor(1.0))
 
 
+def _pool_weights(context: Context, axes: Axes) -> Any:
+    """A count starts level with the shares. If it drowned them, a fit would get no gradient to raise them by."""
+    events = max(_source_rate(context) * context.design.span, 1.0)
+    medians = [1 / events if context.design.pools[name].is_counted else 1.0 for name in [*axes.values()][-1]]
+    return dist.LogNormal(as_tensor(medians).log(), as_tensor(1.5))
+
+
 def _scale(median: float, words: str, *dimensions: str, needs: tuple[str, ...] = ()) -> Recipe:
     return log_normal(median, 0.5, words).over(*dimensions, infer=HOLD, needs=needs)
 
 
 _PER_NODE = normal(1, "times its scale")
-_POOLS = log_normal(1, 1.5, "weights of the partner pools, against 1 for the last")
+_POOLS = Recipe(
+    "LogNormal(0, 1.5), for a count over the events per source: weights of the partner pools, against 1 for the last",
+    _pool_weights,
+)
 
 
 def _clock_sites(clock: str) -> dict[str, Recipe]:
@@ -46,7 +62,9 @@ def _clock_sites(clock: str) -> dict[str, Recipe]:
     sites = {
         "frailty_scale": _scale(0.35, "how much nodes differ in this prompt", hazard),
         "frailty": _PER_NODE.over(hazard),
-        "level": normal(0.6, "added to every piece").over(hazard, ridges=partial(level_ridges, clock)),
+        "level": normal(0.6, "added to every piece").over(
+            hazard, ridges=partial(level_ridges, clock), redundant=partial(level_in_baseline, clock)
+        ),
         "baseline": Recipe(words, partial(_baseline, clock)).over(hazard, "piece"),
         "futility": log_normal(0.1, 1, "1 over the highest odds that the prompt can have").over(hazard),
         "effects": slopes(0.5, "effects on the log hazard, on average over the pieces").over(hazard, feature),
@@ -90,6 +108,7 @@ RECIPES = {
         f"Normal(log({LEVEL_SHARE:g} × events per source and unit), 0.8): the nodes' mean sociality", _offset
     ).over(ridges=lambda context, axes: {}),
     **priors.NODES,
+    "embedding_scale": priors.embedding_scale(EMBEDDING_SPREAD),
     "embedding": priors.NODES["embedding"].over("dimension", start=spectral_layout),
     "base_effects": priors.NODES["base_effects"].over("covariate", ridges=base_ridges),
     "receptivity_scale": _scale(0.7, "how much nodes differ in being picked", needs=("two roles",)),

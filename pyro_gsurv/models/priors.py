@@ -28,6 +28,7 @@ class Recipe(NamedTuple):
     infer: Mapping[str, bool] = {}
     needs: tuple[str, ...] = ()  # other sites' dimensions, without which it has no use
     ridges: Callable[[Context, Axes], Mapping[str, Any]] | None = None  # see `ridges`
+    redundant: Callable[[Context, Axes], Mapping[str, Any]] | None = None  # likewise
     start: Callable[[Data, Axes], np.ndarray] | None = None  # where fitting begins, in place of the prior's centre
 
     def over(self, *dimensions: str, **options: Any) -> Recipe:
@@ -81,14 +82,18 @@ def slopes(total: float, words: str) -> Recipe:
     )
 
 
+def embedding_scale(spread: float) -> Recipe:
+    return Recipe(
+        f"LogNormal(-log k, {spread:g}) for dimension k",
+        lambda context, axes: dist.LogNormal(-as_tensor(axes["dimension"]).log(), as_tensor(spread)),
+    ).over("dimension", infer=HOLD)
+
+
 NEW_DYAD_OFFSET = offset(lambda context: context.new_dyad_rate, "first events per dyad and unit")
 NODES = {
     "sociality_scale": log_normal(0.7, 0.4, "how much nodes differ in activity").over(infer=HOLD),
     "sociality": normal(1, "times its scale, plus the offset"),
-    "embedding_scale": Recipe(
-        "LogNormal(-log k, 1) for dimension k",
-        lambda context, axes: dist.LogNormal(-as_tensor(axes["dimension"]).log(), as_tensor(1.0)),
-    ).over("dimension", infer=HOLD),
+    "embedding_scale": embedding_scale(1),
     "embedding": normal(1, "times its scale").over("dimension"),
     "loop": normal(3, "added to the base predictor of self-loops"),
     "base_effects": slopes(1, "covariates in the base rate").over("covariate"),

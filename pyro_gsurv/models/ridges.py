@@ -1,7 +1,8 @@
 """Which changes of the nodes' own effects do the same to the likelihood as a change of a shared parameter.
 
 A covariate of nodes competes with their random effects: the events cannot tell the two apart, and only the prior does.
-The guide follows these ridges. Each function gives, by per-node site, a matrix of its elements by the parameter's.
+The guide follows these ridges. Each function gives, by site, a matrix of its elements by the parameter's. Where the
+site is a shared one too, the parameter is *redundant*.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from scipy import sparse
 
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.history import dyad_covariates
+from pyro_gsurv.models.multiclock_labels import prompt_cuts
 from pyro_gsurv.models.priors import Axes
 
 PARTNERS = 32  # over which a covariate of dyads is averaged. For one of nodes, any would give the same.
@@ -61,6 +63,11 @@ def level_ridges(clock: str, context: Context, axes: Axes) -> dict[str, Any]:
     ends = ["frailty", "target_frailty"] if clock == "pair" and context.risk.directed else ["frailty"]
     shifts = np.full((len(context.risk), 1), 1 / len(ends))
     return {f"{clock}_{end}": _per_hazard(shifts, len(axes[f"{clock}_hazard"])) for end in ends}
+
+
+def level_in_baseline(clock: str, context: Context, axes: Axes) -> dict[str, Any]:
+    pieces = np.ones((len(prompt_cuts(context)), 1))
+    return {f"{clock}_baseline": sparse.kron(np.eye(len(axes[f"{clock}_hazard"])), pieces)}
 
 
 def frailty_ridges(clock: str, context: Context, axes: Axes) -> dict[str, Any]:

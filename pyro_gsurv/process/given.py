@@ -88,7 +88,7 @@ def _contacts(table: Table, pools: Pools, lasting: float) -> GivenContacts:
     row = np.full(len(pools), -1)
     before: list[np.ndarray] = []
     after: list[np.ndarray] = []
-    for k, (pool, life) in enumerate(pools):
+    for k, (pool, life, _) in enumerate(pools):
         decay = np.log(2) / life
         latest = is_first * np.where(gaps < np.inf, -np.expm1(-decay * np.nan_to_num(gaps, posinf=0.0)), 1.0)
         weights = {

@@ -74,7 +74,7 @@ def strengths(window: Observed, level: float, progress: bool) -> pd.DataFrame:
         ends = (view.source,) if risk.directed else (view.source, view.target)
         base = sum(of_nodes[nodes] * habit.base_shares(view, role).numpy() for role, nodes in enumerate(ends))
         base = np.where((view.source == view.target) & (not risk.directed), base / 2, base)
-        return np.stack([np.bincount(dyad, unprompted.firings.numpy()), base[first]])
+        return np.stack([np.bincount(dyad, unprompted.weights.numpy()), base[first]])
 
     counts = _per_draw(window, count, "Strengths", progress)
     source, target = risk.split_key(keys)

@@ -95,11 +95,14 @@ class Scorer:
         risk = self.context.risk
         if self.intensities[0].visits_candidates:
             return self.context.candidates[1], np.zeros_like(seen), self.context.n_candidates(1, queries["time"])
-        u, v = self.log["source"][: seen[-1]], self.log["target"][: seen[-1]]
+        is_asked = np.zeros(len(risk), bool)
+        is_asked[queries["source"]] = True
+        rows = np.flatnonzero(is_asked[self.log["source"][: seen[-1]]] | is_asked[self.log["target"][: seen[-1]]])
+        u, v = self.log["source"][rows], self.log["target"][rows]
         pairs, position = np.unique(np.c_[risk.key(u, v), risk.key(v, u)], return_index=True)
         node, contact = risk.split_key(pairs)
         shape = len(risk), len(self.log) + 1
-        met = np.ravel_multi_index((node, position // 2), shape)  # by node, then by their first event
+        met = np.ravel_multi_index((node, rows[position // 2]), shape)  # by node, then by their first event
         order = np.argsort(met)
         first, stop = (
             np.searchsorted(met[order], np.ravel_multi_index((queries["source"], n), shape)) for n in (0, seen)

@@ -60,7 +60,7 @@ def spells(
     history.advance(context.events_of(network))
     start, end = line.encode(network.raw_start), line.encode(network.raw_end)
     rows = np.flatnonzero(history.state.spell_time[: history.n_spells, 1] >= start)
-    (which, u, v), (opened, closed) = history.state.spell[rows].T, history.state.spell_time[rows].T
+    (which, u, v), (opened, closed) = history.state.spell[rows].T, history.state.spell_time[rows, :2].T
     table = {"node": labels[u]} if clock == "node" else {"source": labels[u], "target": labels[v]}
     table |= {
         "kind": np.array(_TRIGGERS[clock])[which],

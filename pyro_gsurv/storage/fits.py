@@ -22,6 +22,7 @@ from pyro_gsurv.storage import archive, fingerprints, format_1, records
 MIGRATIONS: dict[int, Callable[[Any], Any]] = {
     1: format_1.migrate,
     2: lambda saved: saved,  # format 3 only adds parts, and fields that have defaults
+    3: lambda saved: saved,  # format 4 only adds pools, and a clock's expiry, which has a default
 }
 """By format version: from a file's contents to those of the next version."""
 

@@ -139,8 +139,9 @@ class PartnerRule(Choice):
     A pool is ``"uniform"``, ``"known"`` (all past contacts), ``"friends"`` (contacts of contacts), ``"base"`` (the base
     rate of the process's `Habit`), or one of ``sent``, ``received``, ``opened``, ``approached``, ``recent``,
     ``present``, ``active`` and ``popular`` with a half-life of the context, as in ``"sent_short"``. A pool counts in
-    proportion to its weight and to how full it is, so an empty one drops out. The uniform or the base pool is required,
-    so that there always is a partner. Beside the base pool, the habit's `openness` multiplies the weight of every pool
+    proportion to its weight and to how full it is, so an empty one drops out. The first five also come as counts, as in
+    ``"opened_count_lasting"``, which have no limit to how full they get. The uniform or the base pool is required, so
+    that there always is a partner. Beside the base pool, the habit's `openness` multiplies the weight of every pool
     that holds strangers.
     """
 
@@ -177,7 +178,7 @@ class PartnerRule(Choice):
             pools = self.pools_in(view.context)
             columns = np.array([view.history.request.pools.index(pool) for pool in pools])
             shares = view.lookups.shares[rows.cpu().numpy(), role].transpose(1, 2, 0)
-            is_open = np.array([self.needs_habit and pool in STRANGERS for pool, _ in pools])
+            is_open = np.array([self.needs_habit and pool.kind in STRANGERS for pool in pools])
             kinds = (np.flatnonzero(~is_open), np.flatnonzero(is_open))[: 1 + self.needs_habit]
             return [_Shares(view.tensor(kind), *view.tensor(shares[:, columns[kind]])) for kind in kinds]
 

@@ -14,7 +14,7 @@ from pyro_gsurv.history.requests import Clock, Request
 from pyro_gsurv.history.views import Spells, View
 from pyro_gsurv.kernels import piecewise
 from pyro_gsurv.kernels.autograd import Compiled, array_of
-from pyro_gsurv.parts import as_tensor
+from pyro_gsurv.parts import as_constants, as_tensor
 from pyro_gsurv.terms.calendar import Calendar, Exposure
 from pyro_gsurv.terms.choices import Choice
 from pyro_gsurv.terms.hazards import Hazard, Piecewise, PiecewiseConstant
@@ -56,6 +56,7 @@ class ClockTerm(Term):
         role: int = 0,
         replaces: bool = False,
         target_frailty: Any = None,
+        expiry: float | None = None,
     ) -> None:
         if not isinstance(hazard, Hazard):
             raise TypeError(f"The term {name!r} needs a gs.Hazard, not {type(hazard).__name__}.")
@@ -71,10 +72,11 @@ class ClockTerm(Term):
         self.partners = partners
         self.role = role
         self.replaces = replaces
+        self.expiry = None if expiry is None else as_constants([expiry], "A clock's expiry")[0]
 
     @property
     def clock(self) -> Clock:
-        return Clock(self.trigger, self.features)
+        return Clock(self.trigger, self.features, self.expiry)
 
     @property
     def label(self) -> str:
@@ -93,6 +95,8 @@ class ClockTerm(Term):
         for frailty in (self.frailty, self.target_frailty):
             if frailty is not None and frailty.shape[-1:] != (len(context.risk),):
                 raise ValueError(f"The frailty of {self.name!r} needs one value for each of {len(context.risk)} nodes.")
+        if self.expiry is not None and not 0 < self.expiry < np.inf:
+            raise ValueError(f"The expiry of {self.name!r} must be a positive, finite half-life, not {self.expiry!r}.")
         if self.target_frailty is not None and not context.risk.directed:
             raise ValueError(f"An undirected network has no targets. Leave out the target frailty of {self.name!r}.")
         if not context.risk.directed and (self.role or self.trigger in ("reply", "receiving")):
@@ -213,7 +217,8 @@ class ClockTerm(Term):
         key, exposure, linear = (self.clock, self.role), self.setting.exposure(self.calendar), self._compiled_hazard
         if linear is None:
             return self._integrals(view.exposed_spells(*key), exposure).sum()
-        has_bins, edges = len(exposure.factor) > 1, linear.edges(view.context.timeline.tick).numpy()
+        has_bins = len(exposure.factor) > 1
+        edges = view.memo(("edges", linear.cuts), lambda: linear.edges(view.context.timeline.tick).numpy())
 
         def pack() -> piecewise.Packed:
             spells = view.select_exposed(*key)

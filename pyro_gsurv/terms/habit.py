@@ -312,7 +312,7 @@ class Habit(LatentRate):
         return self.exposure().times(as_tensor(np.exp(np.r_[0.0, steps.cumsum()])[later]))
 
     def attributed(self, log: Unprompted) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
-        """For each end: the events that it may have caused, its node, and their firings by the part of its activity.
+        """For each end: the events that it may have caused, its node, and their weights by the part of its activity.
 
         The last has shape (events, 1 + counts), with the level first.
         """
@@ -323,7 +323,7 @@ class Habit(LatentRate):
             parts = parts * self._choice(log.view, role, rows)[:, None] if len(self._roles) > 1 else parts
             total = total.index_add(0, rows, parts.sum(1))
             found.append((rows, nodes, parts))
-        return [(rows, nodes, parts * (log.firings / total)[rows, None]) for rows, nodes, parts in found]
+        return [(rows, nodes, parts * (log.weights / total)[rows, None]) for rows, nodes, parts in found]
 
     def _trend_at(self, view: View) -> np.ndarray:
         """The trend at each query, over its mean in the window."""

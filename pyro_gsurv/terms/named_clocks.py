@@ -38,15 +38,17 @@ def PairClock(
     calendar: Calendar | None = None,
     frailty: Any = None,
     target_frailty: Any = None,
+    expiry: float | None = None,
 ) -> list[ClockTerm]:
     """An event either way restarts two competing waits: for a follow-up in the same direction, and for a reply.
 
     Features and frailties describe the dyad that the hazard would produce, and `target_frailty` is read at its target.
-    After events both ways at once, both directions are replies.
+    After events both ways at once, both directions are replies. With `expiry`, a half-life in model time, a wait also
+    ends after 0.3 of the mean gap between the pair's conversations, as counted at that half-life.
     """
     hazards = {"follow-up": ("follow_up", follow_up), "reply": ("reply", reply)}
     return [
-        ClockTerm(name, trigger, hazard, features, calendar, frailty, target_frailty=target_frailty)
+        ClockTerm(name, trigger, hazard, features, calendar, frailty, target_frailty=target_frailty, expiry=expiry)
         for name, (trigger, hazard) in hazards.items()
         if hazard is not None
     ]

@@ -60,10 +60,10 @@ class HabitProposals(NamedTuple):
 
 
 class Unprompted(NamedTuple):
-    """A log's events, and how many firings of a habit each is expected to stand for."""
+    """A log's events, and how much of each is a habit's: in firings, or as a share of the event."""
 
     view: View
-    firings: torch.Tensor
+    weights: torch.Tensor
 
 
 @dataclass
