@@ -92,10 +92,13 @@ def test_the_default_guide_is_the_same_under_stock_svi():
     guide, elbo = fit.guide, Trace_ELBO(num_particles=60)
     assert elbo.loss(fit.model, guide, data) == pytest.approx(fit.losses[-20:].mean(), abs=3)
     draws = Predictive(guide, num_samples=200)(data)
-    ratios = [
-        draws[name].numpy().std(0).ravel() / fit.draws[name].std(0).ravel() for name in ("pair_baseline", "sociality")
-    ]
-    assert np.median(np.concatenate(ratios)) == pytest.approx(1.0, abs=0.15)
+
+    def spreads(sites):
+        """A level and its baseline count only by their sum."""
+        hazards = np.asarray(sites["pair_level"])[..., None] + np.asarray(sites["pair_baseline"])
+        return np.r_[hazards.std(0).ravel(), np.asarray(sites["sociality"]).std(0).ravel()]
+
+    assert np.median(spreads(draws) / spreads(fit.draws)) == pytest.approx(1.0, abs=0.15)
     np.testing.assert_array_equal(draws["broadcast_pools"][0].reshape(1, -1), fit.draws["broadcast_pools"][0])
 
 
