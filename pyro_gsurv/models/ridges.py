@@ -67,7 +67,7 @@ def level_ridges(clock: str, context: Context, axes: Axes) -> dict[str, Any]:
 
 def level_in_baseline(clock: str, context: Context, axes: Axes) -> dict[str, Any]:
     pieces = np.ones((len(prompt_cuts(context)), 1))
-    return {f"{clock}_baseline": sparse.kron(np.eye(len(axes[f"{clock}_hazard"])), pieces)}
+    return {f"{clock}_baseline": np.kron(np.eye(len(axes[f"{clock}_hazard"])), pieces)}
 
 
 def frailty_ridges(clock: str, context: Context, axes: Axes) -> dict[str, Any]:
