@@ -2,8 +2,8 @@
 
 python benchmarks/habits.py PART... [--logs NAME...]
 
-The parts are replicates, plain, later, forecasts, planted, noise, labels, prior and update. The texts, Wikipedia and
-the village played no part in the model's design.
+The parts are replicates, plain, later, forecasts, planted, noise, labels, prior and update. The texts and Wikipedia
+played no part in the model's design.
 """
 
 import argparse
