@@ -19,17 +19,31 @@ from pyro_gsurv.inference.guide import FisherNormal
 from pyro_gsurv.io.reading import read_events
 from pyro_gsurv.models.data import Data, prepare
 from pyro_gsurv.models.multiclock import MultiClock
+from pyro_gsurv.models.next_contact import NextContact
 from pyro_gsurv.models.paper import EdgePoisson, MarkovPWC
+from pyro_gsurv.models.relational import REM, DyNAM
 from pyro_gsurv.process.distribution import CapWarning, NetworkProcess
 from pyro_gsurv.result import Fit
+from pyro_gsurv.results.current import statistics_at
 from pyro_gsurv.results.spells import spells
-from pyro_gsurv.statistics.covariates import Categories, Difference, Group, Receiver, Relation, Same, Sender
+from pyro_gsurv.statistics.covariates import (
+    Categories,
+    Difference,
+    Global,
+    Group,
+    Period,
+    Receiver,
+    Relation,
+    Same,
+    Sender,
+)
 from pyro_gsurv.statistics.features import Feature
 from pyro_gsurv.statistics.statistic import Statistic
 from pyro_gsurv.terms.base import ConstantRate, LatentRate
 from pyro_gsurv.terms.broadcast import Broadcast
 from pyro_gsurv.terms.calendar import Calendar
 from pyro_gsurv.terms.choices import Choice, PartnerRule
+from pyro_gsurv.terms.formula_rates import ActorRate, DyadRate
 from pyro_gsurv.terms.habit import Habit
 from pyro_gsurv.terms.hazards import (
     Exponential,
@@ -48,6 +62,8 @@ from pyro_gsurv.terms.term import Term
 __version__ = version("pyro-gsurv")
 
 __all__ = [
+    "REM",
+    "ActorRate",
     "Backtest",
     "Broadcast",
     "Calendar",
@@ -62,7 +78,9 @@ __all__ = [
     "ConvergenceWarning",
     "Data",
     "Difference",
+    "DyNAM",
     "DyadClock",
+    "DyadRate",
     "EdgePoisson",
     "Evaluation",
     "Event",
@@ -71,6 +89,7 @@ __all__ = [
     "Feature",
     "FisherNormal",
     "Fit",
+    "Global",
     "Gompertz",
     "Group",
     "Habit",
@@ -82,8 +101,10 @@ __all__ = [
     "MultiClock",
     "NetworkProcess",
     "NeuralHazard",
+    "NextContact",
     "PairClock",
     "PartnerRule",
+    "Period",
     "PiecewiseConstant",
     "Queries",
     "Receiver",
@@ -115,4 +136,5 @@ __all__ = [
     "prepare",
     "read_events",
     "spells",
+    "statistics_at",
 ]

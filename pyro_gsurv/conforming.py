@@ -30,6 +30,7 @@ from pyro_gsurv.terms.base import ConstantRate
 from pyro_gsurv.terms.choices import Choice, PartnerRule
 from pyro_gsurv.terms.hazards import Exponential, NeuralHazard
 from pyro_gsurv.terms.named_clocks import DyadClock, SenderClock
+from pyro_gsurv.terms.term import as_terms
 
 NODES = 4
 HALF_LIVES = {"short": 1.0, "long": 10.0}
@@ -55,7 +56,7 @@ def conformance(
 ) -> pd.DataFrame:
     """Test a part, or a list of terms. Returns a row per process and test, or raises `ConformanceError`.
 
-    A statistic, hazard or choice is put on clocks, and a term beside a base rate.
+    A statistic, hazard or choice is put on clocks, and a term beside a base rate, unless it is a whole process.
 
     Parameters
     ----------
@@ -94,7 +95,7 @@ class _Leaning(Choice):
 def _terms_with(part: Any, features: tuple[Any, ...], context: Context) -> list[Any]:
     """A process in which this part matters."""
     if isinstance(part, list | tuple):
-        return [ConstantRate(BASE_RATE), *part]
+        return _with_base(list(part))
 
     def on_clocks(hazard: Any, features: tuple[Any, ...], choice: Any) -> list[Any]:
         of_node = not any(context.design.statistic(one).of_dyad for one in features)
@@ -110,7 +111,11 @@ def _terms_with(part: Any, features: tuple[Any, ...], context: Context) -> list[
     }
     if getattr(part, "slot", None) not in processes:
         raise TypeError(f"Expected a statistic, a hazard, a choice, a term or a list of terms, not {part!r}.")
-    return [ConstantRate(BASE_RATE), *processes[part.slot]()]
+    return _with_base(processes[part.slot]())
+
+
+def _with_base(terms: list[Any]) -> list[Any]:
+    return terms if any(term.is_whole for term in as_terms(terms)) else [ConstantRate(BASE_RATE), *terms]
 
 
 def _small_contexts() -> list[Context]:
@@ -138,9 +143,15 @@ def _tests(formula: Formula, context: Context, rng: np.random.Generator) -> Iter
     early = Intensity(formula, context.replace(end=first["time"][-1]))
 
     error = _direct_sum_error(early, first)
-    yield "direct sum", "relative error", error, error < (EXACT if context.timeline.tick else TOLERANCE)
-    p = _rescaling_p(whole, events, rng)
-    yield "time rescaling", "p", p, p > LEVEL
+    yield (
+        "direct sum",
+        "relative error",
+        error,
+        error < (formula.terms[0].precision if context.timeline.tick else TOLERANCE),
+    )
+    if not whole.is_ordinal:
+        p = _rescaling_p(whole, events, rng)
+        yield "time rescaling", "p", p, p > LEVEL
     p = _dyads_p(whole, events)
     yield "choice of dyad", "p", p, p > LEVEL
     if statistics := tuple(one for term in formula.terms for one in term.all_statistics()):
@@ -170,6 +181,10 @@ def _everywhere(intensity: Intensity, events: np.ndarray, times: np.ndarray) -> 
 def _direct_sum_error(intensity: Intensity, events: np.ndarray) -> float:
     """The log-likelihood against the events' log intensities, less the intensity summed over small steps of time."""
     context, tick = intensity.context, intensity.context.timeline.tick
+    if intensity.is_ordinal:
+        totals = intensity.rate(_everywhere(intensity, events, events["time"])).view(len(events), -1).sum(1)
+        direct = (intensity.rate(_view(intensity, events, events)) / totals).log().sum().item()
+        return abs(intensity.log_likelihood(intensity.table(events)).item() - direct) / len(events)
     if tick:
         times = np.arange(round(context.start / tick) + 1, round(context.end / tick) + 1) * tick
         widths = np.full(len(times), tick)
@@ -200,7 +215,7 @@ def _dyads_p(intensity: Intensity, events: np.ndarray) -> float:
     context, tick = intensity.context, intensity.context.timeline.tick
     times, timestamp = np.unique(events["time"], return_inverse=True)
     rates = intensity.rate(_everywhere(intensity, events, times)).numpy().reshape(len(times), -1)
-    expected = -np.expm1(-rates * tick) if tick else rates
+    expected = -np.expm1(-rates * tick) if tick and not intensity.is_ordinal else rates
     logs = np.log(np.where(rates > 0, rates, 1.0))
     logs -= np.average(logs, 1, expected)[:, None]
     dyad = np.searchsorted(context.risk.key(*_dyads(context)), context.risk.key(events["source"], events["target"]))

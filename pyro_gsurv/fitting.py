@@ -137,13 +137,14 @@ def fit(
         )
     data, seed = _data(network, covariates, context), int(seed)
     if method == "prior":
+        data = data.learned_by(program, seed, progress)
         inferred = Inferred(prior_draws(program, data, draws, seed), Diagnostics(method))
     else:
         initial = None if init is None else partial(given.earlier_value, init.posterior, data.context, np.mean)
         settings = Settings(
             method, seed, draws, progress, max_steps, estimator, refine, chains, warmup, str(device), guide, initial
         )
-        inferred = infer(program, data, settings)
+        data, inferred = infer(program, data, settings)
     size = len(next(iter(inferred.draws.values()), range(draws)))
     return Fit._of(program, data, network, inferred, size, seed, progress)
 
@@ -165,6 +166,7 @@ def from_draws(
     `seed` fixes what is drawn for unseen nodes.
     """
     program, data = _program(model), _data(network, covariates, context)
+    data = data if data.context.design.own else data.learned_by(program, seed, progress)
     values, chains, per_chain = given.arrange_draws(program, data, draws)
     mixing: dict[str, Any] = {}
     if chains > 1:
@@ -191,7 +193,7 @@ def from_parameters(
     if isinstance(context, Context):
         data, network = Data(context.for_training()), context.decode()
     else:
-        data, network = prepare(context), context
+        data, network = prepare(context, model=program), context
     inferred = Inferred(given.one_draw(program, data, parameters or {}), Diagnostics("given"))
     return Fit._of(program, data, network, inferred, 1, 0, progress)
 

@@ -200,9 +200,8 @@ class Fit:
         updating.require_grown(self.network, network)
         is_same_model = storage.is_fitted_model(self._saved)
         data, settings = updating.plan(self.posterior, self.diagnostics, network, is_same_model, seed, self.progress)
-        return Fit._of(
-            self.model, data, network, infer(self.model, data, settings), self.posterior.size, seed, self.progress
-        )
+        data, inferred = infer(self.model, data, settings)
+        return Fit._of(self.model, data, network, inferred, self.posterior.size, seed, self.progress)
 
     def summary(self, level: float = 0.9, *, nodes: bool = False) -> pd.DataFrame:
         """Each parameter's mean, standard deviation and interval, in model time; for chains, `ess` and `r_hat`.
@@ -234,7 +233,8 @@ class Fit:
         ``intensity`` is the dyad's rate of events. ``probability`` is that over the source's rate to the nodes of
         `history` that are fitted, declared or seen by then: if it acts now, is it towards this target? Both are
         posterior means, with ``_low`` and ``_high``, and are 0 for a dyad that is not at risk. ``kind="intensity"`` is
-        much cheaper, and ``level=None`` skips the intervals.
+        much cheaper, and ``level=None`` skips the intervals. ``kind="all"`` adds ``share``, the intensity over the whole
+        network's: if anyone acts now, is it this dyad?
         """
         scoring.require_queries(queries)
         return scoring.score(

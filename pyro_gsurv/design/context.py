@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
@@ -14,12 +15,13 @@ import numpy as np
 from pyro_gsurv.data import RiskSet, TemporalNetwork
 from pyro_gsurv.data.events import EVENT, from_rows, make_events, sort_events, to_rows
 from pyro_gsurv.data.risk import unbounded
+from pyro_gsurv.design.changes import covariate_table, list_changes
 from pyro_gsurv.design.design import Design
 from pyro_gsurv.design.dyads import Dyads, all_dyads
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.kernels.codes import CLOCK, STATISTIC
 from pyro_gsurv.kernels.state import Schema
-from pyro_gsurv.statistics.covariates import Column, Grouping
+from pyro_gsurv.statistics.columns import Column, Grouping
 from pyro_gsurv.statistics.features import Feature
 
 MAX_BINS = 20_000_000  # each term's calendar then takes a third of a gigabyte
@@ -75,6 +77,8 @@ class Context:
     window: Window
     observation: Any = None
     """In the context of a `Data`: its events, which keep their tables for as long as that `Data` lives."""
+    moment: float | None = None
+    """The time at which a base rate reads covariates that change. None means the window's end."""
 
     risk: RiskSet = _field("window.risk")
     start: float = _field("window.start")
@@ -302,9 +306,33 @@ class Context:
         return self.design.periods(self.timeline.bins(np.array(self.start)) + np.arange(len(self.bins[1])))
 
     @cached_property
+    def changes(self) -> np.ndarray:
+        """The covariates' changes, as an array of `CHANGE` in time order."""
+        return list_changes(self.covariates, self.risk, self.timeline)
+
+    def change_times(self, statistics: Sequence[Any]) -> np.ndarray:
+        """The distinct times after which one of these has another value, if it is a covariate. At any time."""
+        columns = [i for i, column in enumerate(self.covariates) if column.changes and column.name in statistics]
+        if not columns:
+            return np.empty(0)
+        times = self.changes["time"][np.isin(self.changes["column"], columns)]
+        return np.unique(times[np.isfinite(times)])
+
+    def epochs(self, statistics: Sequence[Any]) -> list[tuple[float, float]]:
+        """The window, cut at the `change_times`."""
+        times = self.change_times(statistics)
+        return list(pairwise([self.start, *times[(times > self.start) & (times < self.end)].tolist(), self.end]))
+
+    def at(self, moment: float) -> Context:
+        """This context with another `moment`."""
+        other = object.__new__(Context)
+        vars(other).update(vars(self), schema=self.schema, moment=moment)
+        return other
+
+    @cached_property
     def schema(self) -> Schema:
         """This context as kernels read it, with no clock yet."""
-        risk, links = self.risk, [column.links(self.risk) for column in self.covariates]
+        risk = self.risk
         sources, targets = self.candidates
         times = self.joined[sources], self.joined[targets]
         return Schema(
@@ -327,11 +355,7 @@ class Context:
             watched=np.ones(len(risk), bool),
             features=np.zeros((0, 0), STATISTIC),
             current=np.zeros(0, STATISTIC),
-            attributes=np.array([column.attributes(risk) for column in self.covariates]).reshape(-1, 2, len(risk)),
-            relation_keys=np.concatenate(
-                [np.empty(0, np.int64), *(keys + i * len(risk) ** 2 for i, (keys, _) in enumerate(links))]
-            ),
-            relation_values=np.concatenate([np.empty(0), *(values for _, values in links)]),
+            covariates=covariate_table(self.covariates, self.changes, risk, self.timeline),
             given_keys=np.zeros(0, np.int64),
             given_records=np.zeros((1, 3)),
         )

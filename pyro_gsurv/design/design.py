@@ -14,7 +14,8 @@ import numpy as np
 
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.kernels.codes import Pool
-from pyro_gsurv.statistics.covariates import Column, Grouping
+from pyro_gsurv.resources import Memo
+from pyro_gsurv.statistics.columns import Column, Grouping
 from pyro_gsurv.statistics.features import Feature, Traffic, catalogue, relative_catalogue
 from pyro_gsurv.statistics.statistic import Statistic, as_statistic
 
@@ -65,6 +66,8 @@ class Design:
         Events per unit of model time, in the whole network.
     learned_from
         The number of events that all this was learned from.
+    own
+        What a model learned for itself, such as the ranges of its regressors. See `gs.prepare`.
     """
 
     training: tuple[float, float]
@@ -83,14 +86,20 @@ class Design:
     lapse: float = 1.0
     traffic: float = 1.0
     learned_from: int = 0
+    own: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in ("features", "half_lives"):
+        for name in ("features", "half_lives", "own"):
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         values = (getattr(self, item.name) for item in dataclasses.fields(self))
         return Design, tuple(dict(value) if isinstance(value, Mapping) else value for value in values)
+
+    @cached_property
+    def memo(self) -> Memo:
+        """For what follows from the design alone, such as a formula's regressors."""
+        return Memo()
 
     @property
     def span(self) -> float:

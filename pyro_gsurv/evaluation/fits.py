@@ -24,7 +24,7 @@ class Predictor(Protocol):
         """The training network."""
 
     def score(self, queries: pd.DataFrame, *, history: TemporalNetwork, kind: Any, level: None) -> pd.DataFrame:
-        """Return `intensity` for each row of source, target and time, and `probability` too if `kind` is "both"."""
+        """Return the column `kind` for each row of source, target and time: intensity, probability or share."""
 
     def destination_scores(self, sources: Any, times: Any, *, history: TemporalNetwork) -> Iterator[np.ndarray]:
         """Yield consecutive blocks of intensities, with a row per query and a column per node of `history`."""
@@ -74,6 +74,11 @@ def require_held_out(name: str, fit: Predictor, test: TemporalNetwork, task: Tas
         )
 
 
+def score_across_sources(fit: Predictor) -> str:
+    """What compares dyads of different sources. A model says so if its `share` is quick enough for that."""
+    return "share" if getattr(getattr(fit, "model", None), "has_quick_share", False) else "intensity"
+
+
 def score(name: str, fit: Predictor, task: Task, queries: Links, column: str) -> np.ndarray:
     """Return the fit's `column` for each query. A dyad that is not at risk scores 0."""
     history, inside = task.history, task.at_risk(queries)
@@ -88,7 +93,7 @@ def score(name: str, fit: Predictor, task: Task, queries: Links, column: str) ->
             "time": history.axis.decode(history.time[moment]),
         }
     )
-    scored = fit.score(frame, history=history, kind="intensity" if column == "intensity" else "both", level=None)
+    scored = fit.score(frame, history=history, kind=column, level=None)
     scores = np.zeros(len(queries))
     scores[inside] = _numbers(name, scored[column].to_numpy(float))[inverse]
     return scores

@@ -16,6 +16,7 @@ from pyro_gsurv.evaluation.result import Curve, Evaluation
 from pyro_gsurv.evaluation.task import Links, Task
 
 PROTOCOLS = ("paper", "dyglib", "ranking")
+SCORES = ("intensity", "probability", "share")
 NEGATIVES = ("random", "historical", "inductive")
 BASELINES = ("Recency", "Preferential attachment", "EdgeBank", "EdgeBank (window)", "Random")
 
@@ -29,6 +30,7 @@ def evaluate(
     *,
     negatives: str | Sequence[str] | None = None,
     max_events: int | None = None,
+    score: str | None = None,
 ) -> Evaluation:
     """Measure how well fits predict held-out events, beside baselines that need no fitting.
 
@@ -43,24 +45,28 @@ def evaluate(
         candidates.
     protocol :
         ``"paper"``: each distinct event u→v meets one u→w, with w uniform over the destinations at risk other than
-        u and v. AUC and AP of `intensity`, over all events at once.
+        u and v. AUC and AP of `probability`, over all events at once.
 
         ``"dyglib"``: DyGLib's protocol, for the parts that `dyglib_split` returns. A repeated event weighs its count.
         Rows go in batches of 200, and AUC and AP are averaged over batches. *Random* negatives keep the source, and
         are scored by `probability`. *Historical* ones are dyads seen before the batch and idle during it; *inductive*
-        ones must also be new since `test` began. Both change the source, and are scored by `intensity`.
+        ones must also be new since `test` began. Both change the source, and are scored by `share` or `intensity`.
 
         ``"ranking"``: the rank of each distinct event's destination among all those at risk. Ties take the mid-rank.
         Other destinations that the source contacted at the same time compete like any other.
     seed : fixes the negatives, the coins and the subsample.
     negatives : for ``"dyglib"``, some of "random", "historical" and "inductive"; by default all three.
     max_events : for ``"ranking"``, rank a random subsample of at most this many events.
+    score : in place of `probability` in the paper's protocol, or for DyGLib's negatives that change the source. The
+        paper itself used "intensity". Those negatives take "share" for a `NextContact`, and otherwise "intensity".
     """
     if protocol not in PROTOCOLS:
         raise ValueError(f"Unknown protocol {protocol!r}. Choose one of {', '.join(PROTOCOLS)}.")
     for option, value, owner in (("negatives", negatives, "dyglib"), ("max_events", max_events, "ranking")):
         if value is not None and protocol != owner:
             raise ValueError(f'{option}= applies only to protocol="{owner}". Leave it out, or change the protocol.')
+    if score not in (None, *SCORES) or (score and protocol == "ranking"):
+        raise ValueError(f"score= must be one of {', '.join(SCORES)}, and does not apply to ranking. Got {score!r}.")
     models = fits.named(fit)
     task = Task.of(test, test if history is None else history)
     for name, model in models.items():
@@ -68,11 +74,13 @@ def evaluate(
             raise ValueError(f"{name!r} is the name of a baseline. Pass a dict that gives the fit another name.")
         fits.require_held_out(name, model, test, task)
     if protocol == "dyglib":
-        return _dyglib(models, task, seed, NEGATIVES if negatives is None else negatives)
-    return _paper(models, task, seed) if protocol == "paper" else _ranking(models, task, seed, max_events)
+        return _dyglib(models, task, seed, NEGATIVES if negatives is None else negatives, score)
+    if protocol == "paper":
+        return _paper(models, task, seed, score or "probability")
+    return _ranking(models, task, seed, max_events)
 
 
-def _paper(models: dict[str, Predictor], task: Task, seed: int) -> Evaluation:
+def _paper(models: dict[str, Predictor], task: Task, seed: int, column: str) -> Evaluation:
     rng = np.random.default_rng(seed)
     positives = task.events(task.positions, rng)
     negatives = other_destinations(task, positives, rng)
@@ -81,11 +89,11 @@ def _paper(models: dict[str, Predictor], task: Task, seed: int) -> Evaluation:
     if not size:
         raise ValueError("No test event has another destination at risk, so there is nothing to tell it from.")
     queries = positives[usable].then(negatives[usable])
-    scores = {name: fits.score(name, model, task, queries, "intensity") for name, model in models.items()}
+    scores = {name: fits.score(name, model, task, queries, column) for name, model in models.items()}
     scores["Recency"] = baselines.recency(task, queries)
     scores["Preferential attachment"] = baselines.preferential_attachment(task, queries)
     scores["Random"] = rng.random(len(queries))
-    table, curves = _classify(scores, dict.fromkeys(models, "intensity"), batch=size)
+    table, curves = _classify(scores, dict.fromkeys(models, column), batch=size)
     notes = ["Each event is set against one other destination, drawn at random."]
     if size < len(positives):
         notes.append(f"Left out, for having no other destination at risk: {len(positives) - size:,} events.")
@@ -93,7 +101,9 @@ def _paper(models: dict[str, Predictor], task: Task, seed: int) -> Evaluation:
     return Evaluation("paper", table, {"random": curves}, size, title, tuple(notes))
 
 
-def _dyglib(models: dict[str, Predictor], task: Task, seed: int, kinds: str | Sequence[str]) -> Evaluation:
+def _dyglib(
+    models: dict[str, Predictor], task: Task, seed: int, kinds: str | Sequence[str], score: str | None
+) -> Evaluation:
     kinds = [kinds] if isinstance(kinds, str) else list(kinds)
     if not kinds or not set(kinds) <= set(NEGATIVES):
         raise ValueError(f"negatives= must be some of {', '.join(NEGATIVES)}, not {kinds}.")
@@ -112,19 +122,21 @@ def _dyglib(models: dict[str, Predictor], task: Task, seed: int, kinds: str | Se
         if kind not in kinds:
             continue
         if kind == "random":
-            negatives, filled, column = random_destinations(task, positives, rng), 0, "probability"
+            negatives, filled = random_destinations(task, positives, rng), 0
+            columns = dict.fromkeys(models, "probability")
         else:
             since = positives.moment[0] if kind == "inductive" else 0
-            (negatives, filled), column = earlier_dyads(task, positives, rng, since), "intensity"
+            negatives, filled = earlier_dyads(task, positives, rng, since)
+            columns = {name: score or fits.score_across_sources(model) for name, model in models.items()}
         if filled:
             notes.append(f"Random dyads fill in for {filled:,} of the {kind} negatives.")
         if outside := np.count_nonzero(~task.at_risk(negatives)):
             notes.append(f"Not at risk, and so scored 0 by a fit: {outside:,} of the {kind} negatives.")
         queries = positives.then(negatives)
-        scores = {name: fits.score(name, model, task, queries, column) for name, model in models.items()}
+        scores = {name: fits.score(name, model, task, queries, columns[name]) for name, model in models.items()}
         scores["Recency"] = baselines.recency(task, queries)
         scores |= baselines.edgebank(task, queries, np.tile(batch_start, 2))
-        tables[kind], curves[kind] = _classify(scores, dict.fromkeys(models, column), BATCH)
+        tables[kind], curves[kind] = _classify(scores, columns, BATCH)
     title = f"Link prediction in DyGLib's protocol, on {len(rows):,} rows"
     return Evaluation("dyglib", pd.concat(tables, names=["negatives"]), curves, len(rows), title, tuple(notes))
 

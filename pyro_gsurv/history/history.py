@@ -15,9 +15,11 @@ from pyro_gsurv.history.requests import TRIGGERS, Request
 from pyro_gsurv.kernels import querying
 from pyro_gsurv.kernels.advancing import open_first_spells
 from pyro_gsurv.kernels.codes import CLOCK, STATISTIC, WAYS, Code, Pool
+from pyro_gsurv.kernels.covariates import read_covariates
 from pyro_gsurv.kernels.partners import MAX_PATHS
 from pyro_gsurv.kernels.querying import BroadcastRules, Detail, Lookups
 from pyro_gsurv.kernels.state import LONG_AGO, N_SPELLS, State, reindex
+from pyro_gsurv.resources import Memo
 from pyro_gsurv.statistics.statistic import Statistic
 
 # The work of one call of a kernel is bounded, so that Ctrl-C is heard.
@@ -30,16 +32,15 @@ _LOG_ARRAYS = ("log", "log_weight")
 _UNDECAYED_POOLS = (Pool.FRIENDS, Pool.UNIFORM, Pool.BASE)
 
 
-def covariate_codes(context: Context, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The code and the column by which the kernels know each of the named covariates."""
-    rows = _compile([context.design.statistic(name) for name in names], [], context)
-    return rows["code"].copy(), rows["column"].copy()
+def covariate_rows(context: Context, names: Sequence[str]) -> np.ndarray:
+    """The named covariates as kernels know them: an array of `STATISTIC`."""
+    return _compile([context.design.statistic(name) for name in names], [], context)
 
 
 def dyad_covariates(context: Context, names: Sequence[str], u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """The named covariates of the dyads u→v, of shape (dyads, names)."""
-    out = np.empty((len(u), len(names)))
-    querying.covariates(context.schema, *covariate_codes(context, names), u, v, out)
+    """The named covariates of the dyads u→v at the context's moment, of shape (dyads, names)."""
+    out, moment = np.empty((len(u), len(names))), context.end if context.moment is None else context.moment
+    read_covariates(context.schema.covariates, covariate_rows(context, names), u, v, float(moment), out)
     return out
 
 
@@ -78,6 +79,7 @@ class History:
         self.context = context
         self.request = request
         self.position = 0
+        self.memo = Memo()  # for what terms keep between the views of one call
         frozen = [[context.design.statistic(one) for one in clock.features] for clock in request.clocks]
         current = [context.design.statistic(one) for one in request.statistics]
         lives = {life for group in (*frozen, current) for statistic in group for life in statistic.half_lives()}
@@ -100,7 +102,11 @@ class History:
             (TRIGGERS[clock.trigger], len(clock.features), column.get(clock.expiry, -1), clock.on_nodes)
             for clock in request.clocks
         ]
+        covariates = context.schema.covariates
+        if request.looks_ahead:
+            covariates = covariates._replace(since=covariates.since - context.timeline.tick)
         self.schema = context.schema._replace(
+            covariates=covariates,
             decay=np.log(2) / np.array(half_lives),
             clocks=np.array(clocks, CLOCK),
             watched=context.schema.watched if watched is None else watched,

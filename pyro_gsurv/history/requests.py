@@ -41,10 +41,11 @@ class Request(NamedTuple):
     pools: Pools = ()  # of partner rules
     roles: int = 0  # partner rules of the source only (1), or of both ends (2)
     statistics: Statistics = ()  # read at the time of each query
+    looks_ahead: bool = False  # whether a query on a grid stands for the tick after its time, and not the one before
 
     @classmethod
     def union(cls, requests: Iterable[Request]) -> Request:
-        clocks, pools, roles, statistics = zip(*requests, strict=True)
+        clocks, pools, roles, statistics, _ = zip(*requests, strict=True)
         return cls(_distinct(clocks), _distinct(pools), max(roles), _distinct(statistics))
 
 

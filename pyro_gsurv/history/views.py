@@ -83,9 +83,9 @@ class View:
         """For queries that are sorted events, a number that is shared by those of one source at one timestamp."""
         return message_numbers(self.queries)
 
-    def read(self, statistics: Statistics, queries: np.ndarray, seen: np.ndarray) -> Queries:
+    def read(self, statistics: Statistics, queries: np.ndarray, seen: np.ndarray, looks_ahead: bool = False) -> Queries:
         """Any statistics at any queries, by another pass over the log."""
-        history = History(self.context, Request(statistics=statistics))
+        history = History(self.context, Request(statistics=statistics, looks_ahead=looks_ahead))
         return read_queries(history, self.log, queries, seen).to(self.device)
 
     def spell_ids(self, clock: Clock, role: int = 0) -> np.ndarray:

@@ -38,6 +38,7 @@ class Diagnostics:
     min_ess: float | None = None
     problems: tuple[str, ...] = ()
     guide: str | None = None
+    is_laplace: bool = False
     rank_normalised: bool = True  # false in fits of format 1, whose tables keep Pyro's estimates of mixing
 
     @property
@@ -57,7 +58,8 @@ class Diagnostics:
             rows = [("method", unfitted[self.method])]
         else:
             how = f" with {self.guide}" if self.guide else ", refined by HMC" if self.refined else ""
-            rows = [("method", f"{self.method.upper()}{how} ({self.steps} steps, {self.seconds:.1f} s)")]
+            method = "a Laplace approximation" if self.is_laplace and self.method == "svi" else self.method.upper()
+            rows = [("method", f"{method}{how} ({self.steps} steps, {self.seconds:.1f} s)")]
             rows.append(("likelihood", self.likelihood))
         if self.problems or self.method not in unfitted:
             rows.append(("converged", f"NO: {'; '.join(self.problems)}" if self.problems else "yes"))

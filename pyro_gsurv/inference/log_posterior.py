@@ -12,6 +12,7 @@ import torch
 from scipy import sparse
 from torch.distributions import ExpTransform, Transform, biject_to, transform_to
 
+from pyro_gsurv.history.partners import Sampling
 from pyro_gsurv.history.views import View
 from pyro_gsurv.inference.program import Program, Replay, Site, is_param, is_per_node, sample_prior
 from pyro_gsurv.inference.quantiles import centre, elementwise
@@ -59,7 +60,7 @@ class LogPosterior:
     ----------
     start
         At the `initial` values, or else near ``infer["start"]()`` or the prior's centre, with enough noise to break
-        symmetries. Held sites take initial values only `with_held`.
+        symmetries, unless ``infer["jitter"]`` is false. Held sites take initial values only `with_held`.
     local
         Marks the coordinates of per-node sites, which get no correlations in a guide.
     held, point
@@ -72,6 +73,10 @@ class LogPosterior:
     ridges
         For each coordinate whose site has ``infer={"ridges": ...}``, the direction in which it rises by 1 and per-node
         coordinates make up for that in the likelihood.
+    is_log_linear
+        Whether the program says that its log rates are linear in its sites. See `log_linear.py`.
+    sampling
+        If set, a formula's likelihood is estimated from this one sample throughout.
     redundant
         Likewise for ``infer={"redundant": ...}``, where shared coordinates make up for it exactly.
     """
@@ -89,6 +94,7 @@ class LogPosterior:
         self.program = program
         self.data = data
         self.device = torch.device(device)
+        self.sampling: Sampling | None = None
         self.slots: list[Slot] = []
         starts: list[torch.Tensor] = []
 
@@ -96,7 +102,7 @@ class LogPosterior:
             transform = _transform(site)
             start = transform.inv(as_tensor(site["infer"]["start"]()) if "start" in site["infer"] else centre(site))
             is_held = site["infer"].get("hold")
-            if not is_held:
+            if not is_held and site["infer"].get("jitter", True):
                 start = start + JITTER * (transform.inv(sample_prior(site)) - start).clamp(-MAX_JITTER, MAX_JITTER)
             if initial and (with_held or not is_held) and (given := initial(site)) is not None:
                 start = torch.where(transform.inv(given).isfinite(), transform.inv(given), start)
@@ -122,6 +128,11 @@ class LogPosterior:
         self.held = np.repeat([bool(site["infer"].get("hold")) for site in sites], self.sizes)
         self.point = np.repeat([bool(site["infer"].get("point")) for site in sites], self.sizes)
         self.nuisance = self.held | np.repeat([bool(site["infer"].get("nuisance")) for site in sites], self.sizes)
+        self.ranges = {  # by coordinate: an effect's name, and the range of its regressor
+            slot.place.start + i: named
+            for slot, site in zip(self.slots, sites, strict=True)
+            for i, named in enumerate(site["infer"].get("ranges", dict)().items())
+        }
         self.learned = np.repeat([is_param(site) for site in sites], self.sizes)
 
         with torch.enable_grad():
@@ -131,6 +142,8 @@ class LogPosterior:
         self.ridges = self._directions(run, "ridges")
         self.redundant = self._directions(run, "redundant")
         self.table = table_of(data.events.to(self.device), data.context, intensity.request)
+        self.is_log_linear = bool(getattr(program, "is_log_linear", False))
+        self.first_term = intensity.terms[0]
         self.n_terms = len(intensity.terms)
         self.has_habits = intensity.setting.habit is not None
         self._few_targets = self.table.target_sample(FEW_TARGETS, np.random.default_rng(seed))
@@ -180,7 +193,7 @@ class LogPosterior:
     def run(self, x: torch.Tensor) -> tuple[Replay, Intensity]:
         values = self.values(x)
         run = Replay(self.program, self.data, lambda site: values[site["name"]])
-        return run, Intensity(run.formula, self.data.context, self.device)
+        return run, Intensity(run.formula, self.data.context, self.device, sampling=self.sampling)
 
     def log_prior(self, x: torch.Tensor, run: Replay, jacobian: bool) -> torch.Tensor:
         """With `jacobian` it is the density of `x`, and without, that of the sites' values."""

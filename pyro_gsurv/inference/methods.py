@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 
-from pyro_gsurv.inference import chains, stock
+from pyro_gsurv.history.partners import Sampling
+from pyro_gsurv.inference import chains, log_linear, stock
 from pyro_gsurv.inference.diagnostics import Diagnostics, chain_problems, smallest_bulk_ess, too_few_draws, worst_mixing
 from pyro_gsurv.inference.estimators import Contrastive, Sampled
 from pyro_gsurv.inference.guide import MAX_STEPS, FisherNormal, fisher_start, starting_mode
 from pyro_gsurv.inference.log_posterior import Initial, LogPosterior
-from pyro_gsurv.inference.metric import estimate_metric
+from pyro_gsurv.inference.metric import Metric, estimate_metric
 from pyro_gsurv.inference.optimise import METRIC_EVENTS, RATES, START_LOOSENESS, Optimum, ascend, find_mode
 from pyro_gsurv.inference.program import Program, exclusive, is_param, require_room_for_draws
 from pyro_gsurv.models.data import Data
@@ -69,19 +71,24 @@ class Inferred(NamedTuple):
     guide: Callable[[], FisherNormal] | None = None  # makes the default guide as it was trained
 
 
-def infer(program: Program, data: Data, settings: Settings) -> Inferred:
+def infer(program: Program, data: Data, settings: Settings) -> tuple[Data, Inferred]:
+    """Also returns the data, with what the program has learned from them first."""
     began, rng, method = time.perf_counter(), np.random.default_rng(settings.seed), settings.method
+    data = data.learned_by(program, settings.seed, settings.progress)
+    laplace = program.laplace(data.context) if hasattr(program, "laplace") else None
     with one_thread(), np.errstate(over="ignore", invalid="ignore"), progress_bar("MAP", settings.progress) as bar:
-        resumes = settings.initial_spread is not None
-        posterior = LogPosterior(program, data, settings.device, settings.seed, settings.initial, with_held=resumes)
+        resumes, initial = settings.initial_spread is not None, None if laplace else settings.initial
+        posterior = LogPosterior(program, data, settings.device, settings.seed, initial, with_held=resumes)
         size = 1 if method == "map" else settings.draws * (settings.chains if method == "nuts" else 1)
         require_room_for_draws(size, len(posterior.start))
-        estimator = _estimator(posterior, settings)
-        _require_finite_start(posterior, estimator, rng)
+        estimator = None if laplace else _estimator(posterior, settings)
+        if not laplace:
+            _require_finite_start(posterior, estimator, rng)
         report: dict[str, Any] = {"problems": []}
-        guide = None
+        guide, problems = None, []
         if settings.guide is not None:
             at = starting_mode(posterior, None, settings.max_steps, rng, bar)
+            problems += log_linear.unidentified(posterior, at.x)
             bar.set_description("SVI", refresh=False)
             draws, losses, converged = stock.train(
                 settings.guide, posterior, at.x, size, settings.max_steps, settings.seed, bar
@@ -89,25 +96,41 @@ def infer(program: Program, data: Data, settings: Settings) -> Inferred:
             at = at._replace(converged=converged, steps=at.steps + len(losses), losses=losses)
             report["guide"] = stock.guide_name(settings.guide)
         else:
-            if method == "map":
+            if laplace:
+                at = _around_start(posterior, *laplace)
+            elif method == "map":
                 at = _map(posterior, estimator, settings.max_steps, rng, bar)
-                x = at.x[None]
+                problems += log_linear.unidentified(posterior, at.x)
             else:
-                at = _default_guide(posterior, estimator, settings, rng, bar)
+                at = _default_guide(posterior, estimator, settings, problems, rng, bar)
+            x = at.x[None]
+            if method != "map":
                 guide = partial(FisherNormal.at, program, at._replace(losses=()), ~posterior.learned)
                 x, report = _draw(posterior, at, size, estimator, settings, rng, bar)
             draws = {name: value.numpy().copy() for name, value in posterior.values(torch.from_numpy(x)).items()}
-        problems = [] if at.converged else [f"it was still improving after {at.steps} steps; raise max_steps="]
+            report["is_laplace"] = bool(laplace)
+        if not at.converged:
+            problems.insert(0, f"it was still improving after {at.steps} steps; raise max_steps=")
         if isinstance(estimator, Contrastive):
             problems += _overrated(posterior, at.x)
+        problems += log_linear.too_rough(posterior, at.x, rng)
     if broken := [name for name, value in draws.items() if not np.isfinite(value).all()]:
         raise FloatingPointError(
             f"The fit broke down: {broken[0]!r} is not finite. Try tighter priors or another seed."
         )
     report["problems"] = (*problems, *report["problems"])
-    likelihood = f"estimated by {estimator}" if estimator else "exact"
+    sampled = Sampled(posterior.sampling.width) if posterior.sampling else estimator
+    likelihood = f"estimated by {sampled}" if sampled else "exact"
+    if laplace and method != "nuts" and not (settings.refine or settings.guide):
+        likelihood = "estimated from a sample of each event's candidates"
     diagnostics = Diagnostics(method, at.steps, time.perf_counter() - began, likelihood, **report)
-    return Inferred(draws, diagnostics, np.array(at.losses), guide)
+    return data, Inferred(draws, diagnostics, np.array(at.losses), guide)
+
+
+def _around_start(posterior: LogPosterior, root: np.ndarray, losses: np.ndarray, converged: bool) -> Optimum:
+    """The Gaussian of a program that has found its own mode."""
+    metric = Metric(np.linalg.norm(root, axis=1), np.arange(len(root)), root, sparse.csc_array(root.shape))
+    return Optimum(posterior.start, metric, converged, len(losses), tuple(losses))
 
 
 def _pairs(posterior: LogPosterior) -> float:
@@ -128,18 +151,32 @@ def _estimator(posterior: LogPosterior, settings: Settings) -> Estimator | None:
     if not isinstance(choice, Estimator):
         if choice not in ("auto", "exact"):
             raise ValueError(f"estimator must be 'auto', 'exact', gs.Sampled() or gs.Contrastive(), not {choice!r}.")
-        limit = (_dyad_sum(posterior) if posterior.device.type == "cpu" else COMPILED_SUM).exact_pairs
-        if posterior.has_habits and settings.method == "svi" and not needs_exact:
-            limit = min(limit, HABIT_PAIRS)
-        if choice == "exact" or (_pairs(posterior) <= limit and len(posterior.table.batches) <= EXACT_BATCHES):
+        width = None if choice == "exact" else _needed_width(posterior, settings.method == "svi" and not needs_exact)
+        if width is None:
             return None
-        choice = Sampled(_dyad_sum(posterior).width)
+        choice = Sampled(width)
     if needs_exact:
         raise ValueError(
             "NUTS, refine=True and guide= need the exact likelihood. Use the default SVI, or pass "
             "estimator='exact' and wait."
         )
-    return choice
+    if not posterior.first_term.is_whole:
+        return choice
+    if isinstance(choice, Contrastive):
+        raise ValueError("This model cannot be fitted by gs.Contrastive(). Use gs.Sampled().")
+    posterior.sampling = Sampling(choice.width, settings.seed)
+    return None
+
+
+def _needed_width(posterior: LogPosterior, is_noisy: bool) -> int | None:
+    """Of the sample that takes over from the exact likelihood, or None if that is cheap."""
+    if posterior.first_term.is_whole:
+        return posterior.first_term.needed_width(posterior.table.whole)
+    limit = (_dyad_sum(posterior) if posterior.device.type == "cpu" else COMPILED_SUM).exact_pairs
+    if posterior.has_habits and is_noisy:
+        limit = min(limit, HABIT_PAIRS)
+    is_cheap = _pairs(posterior) <= limit and len(posterior.table.batches) <= EXACT_BATCHES
+    return None if is_cheap else _dyad_sum(posterior).width
 
 
 def _map(
@@ -156,12 +193,18 @@ def _map(
 
 
 def _default_guide(
-    posterior: LogPosterior, estimator: Estimator | None, settings: Settings, rng: np.random.Generator, bar: Any
+    posterior: LogPosterior,
+    estimator: Estimator | None,
+    settings: Settings,
+    problems: list[str],
+    rng: np.random.Generator,
+    bar: Any,
 ) -> Optimum:
+    """What is wrong with the mode is added to `problems`."""
     max_steps = settings.max_steps
     stream: Any = itertools.repeat(None) if estimator is None else estimator.stream(posterior, rng)
     train = partial(ascend, posterior, stream, variational=True, jacobian=True, max_steps=max_steps, rng=rng, bar=bar)
-    if settings.initial_spread is not None:
+    if settings.initial_spread is not None and not posterior.is_log_linear:
         bar.set_description("SVI", refresh=False)
         spread = posterior.lay_out(settings.initial_spread)
         metric = estimate_metric(posterior, posterior.start, posterior.point, True, rng, METRIC_EVENTS, spread)
@@ -169,7 +212,8 @@ def _default_guide(
     likelihood = None if estimator is None else estimator.fixed(posterior, rng) or stream
     mode = starting_mode(posterior, likelihood, max_steps, rng, bar)
     bar.set_description("SVI", refresh=False)
-    if not posterior.ridges:
+    problems += log_linear.unidentified(posterior, mode.x)
+    if not posterior.ridges and not (posterior.is_log_linear and posterior.local.any()):
         return train(fisher_start(posterior, mode, rng))
     # How far a ridge reaches depends on the scales of the nodes' effects, which are known only after a first stage.
     rough = train(fisher_start(posterior, mode, rng, METRIC_EVENTS), rates=RATES[:1])
@@ -220,7 +264,10 @@ def _draw(
         problems = ["its HMC refinement often diverged or stood still; try method='nuts'"] * _is_stuck(chain)
         report = {"min_ess": ess, "diverged": tuple(chain.diverged[kept].tolist()), "refined": True}
         return chain.draws[kept], report | {"problems": problems or too_few_draws(ess)}
-    draws = guide.x + guide.metric.push(_centred_noise(size, len(guide.x), rng))
+    noise = _centred_noise(size, len(guide.x), rng)
+    if posterior.is_log_linear:
+        noise[:, guide.metric.block] = log_linear.whitened(noise[:, guide.metric.block])
+    draws = guide.x + guide.metric.push(noise)
     _redraw_redundant(posterior, draws, rng)
     return draws, {"problems": []}
 

@@ -12,12 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
 
 from pyro_gsurv.inference.log_posterior import LogPosterior
 
 PROBES = 12  # random sums of gradients, which give each standard deviation to about a fifth
 FLAT = 1e-2  # the curvature that stands in for a prior with none
 STEP = 1e-3  # of a finite difference, in posterior standard deviations
+# Of conjugate gradients, for how far nodes lean. A marginal precision can be a ten-thousandth of the conditional one,
+# and its error is the square of this. A search for the mode needs less.
+LEAN_TOLERANCE, ROUGH_LEAN_TOLERANCE, LEAN_STEPS = 1e-3, 0.1, 40
 MIN_DIAGONAL = 0.3  # the share of the diagonal estimate that the full one must reach, allowing for the former's noise
 
 
@@ -137,6 +141,8 @@ def estimate_metric(
     if local_scale is not None:
         scale = np.where(posterior.local & (local_scale > 0), local_scale, scale)
     block = np.flatnonzero(~posterior.local & ~posterior.learned & ~frozen & (events > 0))
+    if posterior.is_log_linear and events:
+        return _exact_metric(posterior, x, scale, block[~posterior.held[block]], jacobian)
     if not len(block):
         return Metric(scale, block, np.empty((0, 0)), sparse.csc_array((len(x), 0)))
     lean = _lean(posterior, block, scale, hessian)
@@ -149,6 +155,45 @@ def estimate_metric(
     leaning = directions[:, leans]
     for column, row in enumerate(np.flatnonzero(leans)):
         precision[row, leans] += hessian(leaning[:, [column]].toarray()[:, 0]) @ leaning
-    spread = precision.diagonal() ** -0.5
+    return Metric(scale, block, _root(precision), lean)
+
+
+def _root(precision: np.ndarray) -> np.ndarray:
+    """Of the covariance."""
+    spread = np.maximum(precision.diagonal(), np.finfo(float).tiny) ** -0.5
     values, vectors = np.linalg.eigh(spread[:, None] * precision * spread)
-    return Metric(scale, block, spread[:, None] * (vectors / np.sqrt(np.maximum(values, 1e-10))) @ vectors.T, lean)
+    return spread[:, None] * (vectors / np.sqrt(np.maximum(values, 1e-10))) @ vectors.T
+
+
+def _exact_metric(
+    posterior: LogPosterior, x: np.ndarray, scale: np.ndarray, block: np.ndarray, is_for_guide: bool
+) -> Metric:
+    """From the curvature itself. The events' gradients estimate that only if the model is true.
+
+    The nodes lean as far as keeps them at their own mode, so the block's precision is that of its marginal.
+    """
+    here, nodes = posterior.gradient(x, jacobian=is_for_guide)[1], np.flatnonzero(posterior.local & (scale > 0))
+
+    def curvature(direction: np.ndarray) -> np.ndarray:
+        step = STEP / max(np.abs(direction[scale > 0] / scale[scale > 0]).max(), STEP)
+        return (here - posterior.gradient(x + step * direction, jacobian=is_for_guide)[1]) / step
+
+    def among_nodes(white: np.ndarray) -> np.ndarray:
+        direction = np.zeros_like(x)
+        direction[nodes] = white * scale[nodes]
+        return curvature(direction)[nodes] * scale[nodes]
+
+    operator = LinearOperator((len(nodes), len(nodes)), among_nodes, dtype=float)
+    directions, bent = np.zeros((2, len(block), len(x)))
+    for row, i in enumerate(block):
+        directions[row, i] = 1.0
+        bent[row] = curvature(directions[row])
+        if len(nodes):
+            pull = -bent[row, nodes] * scale[nodes]
+            tolerance = LEAN_TOLERANCE if is_for_guide else ROUGH_LEAN_TOLERANCE
+            directions[row, nodes] = cg(operator, pull, rtol=tolerance, maxiter=LEAN_STEPS)[0] * scale[nodes]
+            bent[row] = curvature(directions[row])
+    precision = directions @ bent.T
+    return Metric(
+        scale, block, _root((precision + precision.T) / 2), sparse.csc_array(directions.T * posterior.local[:, None])
+    )

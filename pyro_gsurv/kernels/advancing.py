@@ -23,25 +23,21 @@ from pyro_gsurv.kernels.codes import (
 from pyro_gsurv.kernels.compiling import inlined, kernel
 from pyro_gsurv.kernels.state import (
     CONTACTS,
-    HEAD,
     INCOMING_SIZE,
     LAST_SIZE,
     LONG_AGO,
     N_EDGES,
     N_LOGGED,
     N_SPELLS,
-    NEXT,
-    OTHER,
-    PREVIOUS,
     SIZE,
     Schema,
     State,
+    add_pair,
     find_edge,
     first_half,
-    pair_key,
+    move_to_front,
     pair_time,
     reverse,
-    slot_of,
 )
 from pyro_gsurv.kernels.statistics import statistic
 
@@ -84,21 +80,6 @@ def open_first_spells(schema: Schema, state: State) -> None:
 
 
 @inlined
-def _move_to_front(node: np.ndarray, edges: np.ndarray, u: int, edge: int, is_new: bool) -> None:
-    head = node[u, HEAD]
-    if head == edge:
-        return
-    if not is_new:
-        edges[edges[edge, PREVIOUS], NEXT] = edges[edge, NEXT]
-        if edges[edge, NEXT] >= 0:
-            edges[edges[edge, NEXT], PREVIOUS] = edges[edge, PREVIOUS]
-    edges[edge, NEXT] = head
-    if head >= 0:
-        edges[head, PREVIOUS] = edge
-    node[u, HEAD] = edge
-
-
-@inlined
 def _age_node(schema: Schema, state: State, u: int, time: float) -> None:
     elapsed = time - state.node_time[u, DEGREE]
     if elapsed > 0:
@@ -130,20 +111,16 @@ def _add_event(schema: Schema, state: State, u: int, v: int, time: float, size: 
     if is_new:
         first = state.sizes[N_EDGES]
         state.sizes[N_EDGES] += 2
-        key = pair_key(u, v)
-        slot = slot_of(state.lookup, key)
-        state.lookup[slot, 0], state.lookup[slot, 1] = key, first
-        edge = first + (u > v)
-        state.edge[edge, OTHER], state.edge[reverse(edge), OTHER] = v, u
+        edge = add_pair(state.lookup, state.edge, u, v, first)
         for end in range(first, first + 2):
             state.edge_time[end] = LONG_AGO
             for clock in range(len(schema.clocks)):
                 state.edge_spell[end, clock] = -1
         state.node[u, CONTACTS] += u != v
         state.node[v, CONTACTS] += u != v
-    _move_to_front(state.node, state.edge, u, edge, is_new)
+    move_to_front(state.node, state.edge, u, edge, is_new)
     if u != v:
-        _move_to_front(state.node, state.edge, v, reverse(edge), is_new)
+        move_to_front(state.node, state.edge, v, reverse(edge), is_new)
     _age_node(schema, state, u, time)
     _age_node(schema, state, v, time)
     since_pair, since_any = time - pair_time(state.edge_time, edge), time - state.total[-1]

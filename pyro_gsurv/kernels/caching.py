@@ -11,6 +11,7 @@ import os
 import pickle
 import secrets
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ def _digest(content: bytes) -> bytes:
 
 
 def sources_version(folder: Path = Path(__file__).parent) -> str:
-    """Changes with any kernel or helper, and with the compiler."""
+    """Changes with any kernel or helper in this folder, and with the compiler."""
     sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
     return _digest(sources + numba.__version__.encode()).hex()[:16]
 
@@ -31,15 +32,22 @@ def sources_version(folder: Path = Path(__file__).parent) -> str:
 _VERSION = sources_version()
 
 
+@cache
+def _own_version(folder: Path) -> str:
+    """Kernels in a folder below this one use this one's helpers, and not the reverse."""
+    return "" if folder == Path(__file__).parent else sources_version(folder)
+
+
 class _Files:
     """One kernel's compiled forms, a file for each signature and processor. Numba calls `load` and `save`."""
 
-    def __init__(self, folder: Path, kernel: str) -> None:
+    def __init__(self, folder: Path, kernel: str, version: str) -> None:
         self.folder = folder
         self.kernel = kernel
+        self.version = version
 
     def _path(self, key: Any) -> Path:
-        return self.folder / f"{self.kernel}.{_digest(repr(key).encode()).hex()[:16]}.{_VERSION}.kernel"
+        return self.folder / f"{self.kernel}.{_digest(repr(key).encode()).hex()[:16]}.{self.version}.kernel"
 
     def load(self, key: Any) -> Any:
         """None if there is no sound file, and the kernel is then compiled again."""
@@ -58,14 +66,15 @@ class _Files:
             os.replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
-        for older in set(self.folder.glob("*.kernel")) - set(self.folder.glob(f"*.{_VERSION}.kernel")):
+        for older in set(self.folder.glob("*.kernel")) - set(self.folder.glob(f"*.{self.version}.kernel")):
             older.unlink(missing_ok=True)
 
 
 class _Cache(caching.FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
-        self._cache_file = _Files(Path(self.cache_path), self._impl.filename_base)
+        version = _VERSION + _own_version(Path(function.__code__.co_filename).parent)
+        self._cache_file = _Files(Path(self.cache_path), self._impl.filename_base, version)
 
     def save_overload(self, signature: Any, data: Any) -> None:
         with suppress(OSError):  # a full disk costs only the next start its time

@@ -11,6 +11,9 @@ WAYS = OUT, IN, DEGREE, LATEST, OPENED, APPROACHED, SITTINGS = range(7)
 received, and of sittings. The first three also index its latest times."""
 BEFORE_OUT = 3  # the time at which it sent before its latest
 
+ANY = -1
+"""In place of a source or a target: every one."""
+
 FOLLOW_UPS, REPLIES, EVENTS = range(3)
 """A dyad's record: its quick follow-ups, its quick replies, and all its events."""
 
@@ -35,6 +38,7 @@ class Code(IntEnum):
     SAME = auto()
     DIFFERENCE = auto()
     RELATION = auto()
+    NETWORK = auto()
 
 
 class Trigger(IntEnum):
@@ -76,6 +80,16 @@ CLOCK = np.dtype(
         ("features", np.int64),
         ("expiry", np.int64),  # the half-life by which its spells expire, or -1
         ("on_nodes", np.bool_),
+    ],
+    align=True,
+)
+CHANGE = np.dtype(
+    [
+        ("time", np.float64),  # the value holds after it
+        ("column", np.int64),  # the covariate's position
+        ("source", np.int64),  # either may be ANY
+        ("target", np.int64),
+        ("value", np.float64),
     ],
     align=True,
 )

@@ -9,6 +9,7 @@ import numpy as np
 
 from pyro_gsurv.kernels.codes import Pool
 from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.covariates import covariate
 from pyro_gsurv.kernels.partners import (
     contact_weight,
     divisor,
@@ -19,7 +20,6 @@ from pyro_gsurv.kernels.partners import (
     total_weight,
 )
 from pyro_gsurv.kernels.state import HEAD, N_LOGGED, NEXT, OTHER, Schema, State, n_candidates, rank
-from pyro_gsurv.kernels.statistics import covariate
 
 IN_PYTHON = -2  # in place of a partner: the base pool must be drawn from in Python
 MAX_TRIES = 5000  # of rejection sampling, which by then has cost as much as a return to Python
@@ -32,8 +32,7 @@ class BasePool(NamedTuple):
     sending: np.ndarray
     receiving: np.ndarray
     position: np.ndarray  # (nodes, dimensions)
-    codes: np.ndarray  # of its covariates, with their columns and effects
-    columns: np.ndarray
+    covariates: np.ndarray  # of STATISTIC. They do not change.
     effects: np.ndarray
     ceiling: np.ndarray  # for each source, the most that the covariates add
     levels: np.ndarray  # the running sum of exp(receiving) over the candidates
@@ -73,7 +72,8 @@ def _from_base(schema: Schema, base: BasePool, u: int, time: float, rng: np.rand
             for d in range(base.position.shape[1]):
                 square += (base.position[u, d] - base.position[v, d]) ** 2
             for c in range(len(base.effects)):
-                predictor += base.effects[c] * covariate(schema, base.codes[c], base.columns[c], u, v)
+                row = base.covariates[c]
+                predictor += base.effects[c] * covariate(schema.covariates, row.code, row.column, u, v, time)
             rate = math.log1p(math.exp(predictor - math.sqrt(square)))
             if v == u or rng.random() * bound * math.exp(base.receiving[v]) >= rate:
                 continue

@@ -12,7 +12,7 @@ from pyro_gsurv.kernels.advancing import advance
 from pyro_gsurv.kernels.compiling import kernel
 from pyro_gsurv.kernels.partners import mixture_row, shares
 from pyro_gsurv.kernels.state import Schema, State, dyad_edge, find_edge, n_candidates
-from pyro_gsurv.kernels.statistics import covariate, statistic
+from pyro_gsurv.kernels.statistics import statistic
 
 
 class Lookups(NamedTuple):
@@ -37,15 +37,6 @@ class BroadcastRules(NamedTuple):
 
     weights: np.ndarray  # (rules, pools)
     sizes: np.ndarray  # mean numbers of draws
-
-
-@kernel
-def covariates(
-    schema: Schema, codes: np.ndarray, columns: np.ndarray, u: np.ndarray, v: np.ndarray, out: np.ndarray
-) -> None:
-    for i in range(len(u)):
-        for c in range(len(columns)):
-            out[i, c] = covariate(schema, codes[c], columns[c], u[i], v[i])
 
 
 @kernel

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.covariates import Covariates
 
 RECENT = 16
 """Paths of contacts, other than common neighbours, run through this many recent contacts of each node."""
@@ -48,9 +49,7 @@ class Schema(NamedTuple):
     watched: np.ndarray  # (nodes,): spells are right only for these nodes and their dyads
     features: np.ndarray  # (clocks, features) of STATISTIC: what spells freeze
     current: np.ndarray  # of STATISTIC: what queries read
-    attributes: np.ndarray  # (covariates, 2, nodes)
-    relation_keys: np.ndarray  # sorted (covariate * nodes + source) * nodes + target
-    relation_values: np.ndarray
+    covariates: Covariates
     given_keys: np.ndarray  # sorted source * nodes + target: dyads whose record a replicate is given
     given_records: np.ndarray  # (those dyads + 1, 3): the last row is the whole network's
 
@@ -119,6 +118,32 @@ def find_edge(index: np.ndarray, u: int, v: int) -> int:
     """The half-edge u→v, or -1 if the two have never met."""
     slot = slot_of(index, pair_key(u, v))
     return index[slot, 1] + (u > v) if index[slot, 0] else -1
+
+
+@inlined
+def move_to_front(node: np.ndarray, edges: np.ndarray, u: int, edge: int, is_new: bool) -> None:
+    head = node[u, HEAD]
+    if head == edge:
+        return
+    if not is_new:
+        edges[edges[edge, PREVIOUS], NEXT] = edges[edge, NEXT]
+        if edges[edge, NEXT] >= 0:
+            edges[edges[edge, NEXT], PREVIOUS] = edges[edge, PREVIOUS]
+    edges[edge, NEXT] = head
+    if head >= 0:
+        edges[head, PREVIOUS] = edge
+    node[u, HEAD] = edge
+
+
+@inlined
+def add_pair(index: np.ndarray, edges: np.ndarray, u: int, v: int, first: int) -> int:
+    """Give two nodes that have never met the two half-edges from `first` on, and return u→v."""
+    key = pair_key(u, v)
+    slot = slot_of(index, key)
+    index[slot, 0], index[slot, 1] = key, first
+    edge = first + (u > v)
+    edges[edge, OTHER], edges[reverse(edge), OTHER] = v, u
+    return edge
 
 
 @inlined

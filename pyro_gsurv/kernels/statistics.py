@@ -7,6 +7,7 @@ from typing import Any
 
 from pyro_gsurv.kernels.codes import DEGREE, EVENTS, OUT, REPLIES, Code
 from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.covariates import covariate
 from pyro_gsurv.kernels.state import (
     CONTACTS,
     HEAD,
@@ -26,22 +27,6 @@ from pyro_gsurv.kernels.state import (
 )
 
 PRIOR_EVENTS = 5.0  # a dyad's record starts as this many events at the whole network's rate
-
-
-@kernel
-def covariate(schema: Schema, code: int, column: int, u: int, v: int) -> float:
-    """A covariate of the dyad u→v, or of the node u if v is -1."""
-    first, second = schema.attributes[column, 0], schema.attributes[column, 1]
-    if v < 0:
-        return first[u] * second[u]
-    if code == Code.SAME:
-        return 1.0 if first[u] == second[v] else 0.0
-    if code == Code.DIFFERENCE:
-        return abs(first[u] - second[v])
-    if code == Code.RELATION:
-        found = position_in(schema.relation_keys, (column * len(schema.side) + u) * len(schema.side) + v)
-        return schema.relation_values[found] if found >= 0 else 0.0
-    return first[u] * second[v] + (0.0 if schema.directed else first[v] * second[u])
 
 
 @kernel
@@ -169,7 +154,7 @@ def statistic(schema: Schema, state: State, row: Any, u: int, v: int, edge: int,
     if row.code == Code.IN_PYTHON:
         return math.nan
     if row.is_covariate:
-        return covariate(schema, row.code, row.column, u, v)
+        return covariate(schema.covariates, row.code, row.column, u, v, time)
     factor = 1.0
     if row.typical:
         factor = row.typical / (max(traffic(schema, state, row.column, time), 1.0) if time <= row.until else row.final)

@@ -244,7 +244,7 @@ def emit(schema: Schema, progress: Progress, u: int, v: int) -> None:
 
 
 @kernel
-def _distinct(events: np.ndarray) -> int:
+def distinct(events: np.ndarray) -> int:
     """Sort the events of one timestamp in place (Shell's method), move the distinct ones first, and count them."""
     gap = len(events) // 3 + 1
     while True:
@@ -394,7 +394,7 @@ def proceed(
         stamp = _stamp(parameters, times[NOW], time)
         if counts[PENDING] and (stamp > times[STAMP] or not parameters.tick):
             first = counts[COMMITTED]
-            stop = first + _distinct(progress.events[first : first + counts[PENDING]])
+            stop = first + distinct(progress.events[first : first + counts[PENDING]])
             if stop > parameters.max_events:
                 return Stop.CAPPED.value
             advance(schema, state, progress.events, first, stop, True)

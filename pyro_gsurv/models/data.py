@@ -15,11 +15,11 @@ from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.trace_messenger import TraceMessenger
 
 from pyro_gsurv.data import TemporalNetwork
-from pyro_gsurv.data.events import to_rows
+from pyro_gsurv.data.events import from_rows, to_rows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.models.learning import learn
 from pyro_gsurv.process.table import Observation
-from pyro_gsurv.resources import Memo
+from pyro_gsurv.resources import Memo, one_thread, progress_bar
 from pyro_gsurv.statistics.covariates import Covariate
 
 NODES = "nodes"
@@ -68,6 +68,14 @@ class Data:
         grouping = self.context.design.grouping(name)
         return self.memo(grouping, lambda: torch.from_numpy(grouping.of(self.context.risk)))
 
+    def learned_by(self, model: Any, seed: int, progress: bool = False) -> Data:
+        """With what a model that has the method `learn` takes from these events, as the design's `own`."""
+        if self.events is None or not hasattr(model, "learn"):
+            return self
+        with one_thread(), progress_bar("Learning", progress) as bar:
+            own = model.learn(self.context, from_rows(self.events.numpy()), np.random.default_rng(seed), bar)
+        return Data(self.context.replace(own=own), self.events)
+
     def unobserved(self) -> Data:
         return Data(self.context)
 
@@ -91,6 +99,8 @@ def prepare(
     unit: Any = None,
     half_lives: Mapping[str, Any] | None = None,
     cuts: Sequence[Any] | None = None,
+    model: Any = None,
+    seed: int = 0,
 ) -> Data:
     """The data that `gs.fit` gives a program: this network's events, in a context scaled to them.
 
@@ -106,5 +116,7 @@ def prepare(
         ``volume_short``.
     cuts
         The cut points of piecewise hazards.
+    model, seed
+        A model that first learns something of its own, as `NextContact` does its networks. `gs.fit` sees to that.
     """
-    return Data.of(*learn(network, covariates, unit, half_lives, cuts))
+    return Data.of(*learn(network, covariates, unit, half_lives, cuts)).learned_by(model, seed)

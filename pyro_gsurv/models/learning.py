@@ -239,7 +239,9 @@ def learn(
         raise ValueError(f"The window has {len(network)} event(s) and needs two or more timestamps. Widen it.")
     duration, risk = network.axis.duration, network.risk
     line = _timeline(network, None if unit is None else duration(unit), network.tick)
-    columns = [column for covariate in covariates for column in covariate.columns(risk)]
+    columns = [column for covariate in covariates for column in covariate.columns(risk, network.axis)]
+    for column in columns:
+        column.require_known(network)
     groups = [grouping for covariate in covariates for grouping in covariate.groupings()]
     for names in ([column.name for column in columns], [grouping.name for grouping in groups]):
         if len(set(names)) < len(names):

@@ -13,7 +13,7 @@ import torch
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.models import multiclock_labels, multiclock_priors
 from pyro_gsurv.models.data import Data
-from pyro_gsurv.models.latent import LatentModel, Sampler
+from pyro_gsurv.models.latent import LatentModel, LatentSampler
 from pyro_gsurv.models.multiclock_labels import habit_half_lives, prompt_cuts
 from pyro_gsurv.models.multiclock_priors import CLOCK_SITES
 from pyro_gsurv.models.priors import Axes
@@ -63,7 +63,7 @@ class MultiClock(LatentModel):
 
         `sample` gives None for a site that does not apply to the log or the options.
         """
-        sample, context = Sampler(self, data), data.context
+        sample, context = LatentSampler(self, data), data.context
         trend_scale = sample("trend_scale")
         calendar = sample.calendars(sample("trend", scale=trend_scale), sample("weekly"), sample("daily"), _bounded)
 
@@ -98,7 +98,7 @@ class MultiClock(LatentModel):
             terms += self._prompts(clock, sample.within(clock), data, calendar[clock])
         return pyro.sample("events", NetworkProcess(terms, context), obs=data.events)
 
-    def _prompts(self, clock: str, sample: Sampler, data: Data, calendar: Any) -> list[Term]:
+    def _prompts(self, clock: str, sample: LatentSampler, data: Data, calendar: Any) -> list[Term]:
         """One clock's terms: log hazard = level + baseline[piece] + effects · features + the nodes' frailties."""
         scale, target_scale = sample("frailty_scale"), sample("target_frailty_scale")
         with data.nodes:

@@ -11,7 +11,7 @@ import torch
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.models import priors
 from pyro_gsurv.models.data import Data
-from pyro_gsurv.models.latent import LatentModel, Sampler
+from pyro_gsurv.models.latent import LatentModel, LatentSampler
 from pyro_gsurv.models.priors import Axes
 from pyro_gsurv.process.distribution import NetworkProcess
 from pyro_gsurv.terms.base import LatentRate
@@ -33,13 +33,13 @@ class EdgePoisson(LatentModel):
 
     def __call__(self, data: Data) -> torch.Tensor:
         """λ_uv = base_uv."""
-        sample = Sampler(self, data)
+        sample = LatentSampler(self, data)
         calendar = sample.calendars(sample("trend", scale=sample("trend_scale")), sample("weekly"), sample("daily"))
         base = _base_rate(self, data, sample, calendar["base"])
         return pyro.sample("events", NetworkProcess([base], data.context), obs=data.events)
 
 
-def _base_rate(model: LatentModel, data: Data, sample: Sampler, calendar: Calendar | None) -> LatentRate:
+def _base_rate(model: LatentModel, data: Data, sample: LatentSampler, calendar: Calendar | None) -> LatentRate:
     """base_uv = softplus(sociality_u + sociality_v − ‖position_u − position_v‖ + effects · covariates_uv)."""
     offset = sample("offset")
     embedding_scale = sample("embedding_scale")
@@ -81,7 +81,7 @@ class MarkovPWC(LatentModel):
 
     def __call__(self, data: Data) -> torch.Tensor:
         """λ_uv = base_uv + exp(coefficients[piece] · features_uv)."""
-        sample = Sampler(self, data)
+        sample = LatentSampler(self, data)
         calendar = sample.calendars(sample("trend", scale=sample("trend_scale")), sample("weekly"), sample("daily"))
         base = _base_rate(self, data, sample, calendar["base"])
         hazard = PiecewiseConstant(data.cuts, sample("coefficients"))

@@ -21,16 +21,19 @@ PARTNERS = 32  # over which a covariate of dyads is averaged. For one of nodes, 
 
 
 def _by_end(context: Context, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The covariates as nearly as a sum of a source's part and a target's. Each has the shape (nodes, covariates)."""
+    """The covariates as nearly as a sum of a source's part and a target's. Each is a mean over time,
+    of shape (nodes, covariates)."""
     sources, targets = context.candidates
 
     def means(nodes: np.ndarray, others: np.ndarray, role: int) -> np.ndarray:
         others = others[:: -(-len(others) // PARTNERS)]
         ends = nodes.repeat(len(others)), np.tile(others, len(nodes))
         out = np.zeros((len(context.risk), len(names)))
-        out[nodes] = (
-            dyad_covariates(context, names, ends[role], ends[1 - role]).reshape(len(nodes), -1, len(names)).mean(1)
-        )
+        for low, high in context.epochs(names):
+            values = dyad_covariates(context.at((low + high) / 2), names, ends[role], ends[1 - role])
+            out[nodes] += (
+                values.reshape(len(nodes), -1, len(names)).mean(1) * (high - low) / (context.end - context.start)
+            )
         return out
 
     sending, receiving = means(sources, targets, 0), means(targets, sources, 1)

@@ -12,6 +12,7 @@ import torch
 
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.dyads import Dyads, TargetSample
+from pyro_gsurv.history.partners import Sampling
 from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
 from pyro_gsurv.process.table import Table
@@ -57,23 +58,41 @@ class Intensity:
     """A formula in a context, for one evaluation. Everything here is in model time."""
 
     def __init__(
-        self, formula: Formula, context: Context, device: torch.device = CPU, sample: TargetSample | None = None
+        self,
+        formula: Formula,
+        context: Context,
+        device: torch.device = CPU,
+        sample: TargetSample | None = None,
+        sampling: Sampling | None = None,
     ) -> None:
         self.formula = formula
         self.context = context
         self.device = device
         terms = formula.terms if device == CPU else [term.to(device) for term in formula.terms]
         replacing = next(filter(None, (term.replaces_base() for term in terms)), None)
-        self.setting = Setting(context, device, replacing, sample)
+        self.setting = Setting(context, device, replacing, sample, sampling)
         self.terms = [term.within(self.setting) for term in terms]
         self.broadcast = next((term for term in self.terms if term.sends_messages), None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Intensity, (self.formula, self.context, self.device, self.setting.sample)
+        return Intensity, (self.formula, self.context, self.device, self.setting.sample, self.setting.sampling)
 
     def estimated(self, sample: TargetSample | None) -> Intensity:
         """This intensity, with each source's total base rate estimated from a sample."""
         return self if sample is None else Intensity(self.formula, self.context, self.device, sample)
+
+    def together(self, draws: Sequence[Intensity]) -> Intensity | None:
+        """One intensity whose scores have a first dimension for these draws, if its term can do that."""
+        term = self.terms[0].together([one.terms[0] for one in draws]) if self.is_whole else None
+        return term and Intensity(self.formula._replace(terms=(term,)), self.context, self.device)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.terms[0].is_whole
+
+    @property
+    def is_ordinal(self) -> bool:
+        return bool(self.terms[0].ordinal)
 
     def weights_in_place(self) -> Any:
         """The terms must be evaluated inside this, since they may call a user's module."""
@@ -122,10 +141,12 @@ class Intensity:
         """The events' part of the log-likelihood: one entry per event, or per message if there are broadcasts.
 
         On a grid a dyad has an event in a tick with chance ``1 - exp(-rate * tick)``. Dividing that by the tick
-        gives a density that tends to the continuous one.
+        gives a density that tends to the continuous one. An ordinal event's entry is its share of all rates.
         """
         tick = self.context.timeline.tick
         rate = _add([term.intensity(view) for term in self.terms if not term.sends_messages] or [view.zeros()])
+        if self.is_ordinal:
+            return (rate / self.context.design.traffic).log()
         if tick:
             rate = rate.clamp(max=SATURATED / tick)
         if self.broadcast is not None:

@@ -19,10 +19,13 @@ from pyro_gsurv.terms.broadcast import Broadcast
 from pyro_gsurv.terms.calendar import Calendar
 from pyro_gsurv.terms.choices import PartnerRule
 from pyro_gsurv.terms.clocks import ClockTerm
+from pyro_gsurv.terms.contact_rate import ContactRate
+from pyro_gsurv.terms.formula_rates import ActorRate, DyadRate
 from pyro_gsurv.terms.habit import Habit
 
 _BUILT_IN: tuple[Any, ...] = (
     *(LatentRate, Habit, ClockTerm, Broadcast, Calendar, PartnerRule, Feature),
+    *(DyadRate, ActorRate, ContactRate),
     *(hazards.PiecewiseConstant, hazards.Fading, hazards.Exponential, hazards.NeuralHazard),
     *(hazards.Weibull, hazards.LogLogistic, hazards.LogNormal, hazards.Gompertz),
 )

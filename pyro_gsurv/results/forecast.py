@@ -94,6 +94,8 @@ def forecast(
     require_level(level)
     if by := [kind for kind in kinds if kind not in ("dyad", "source", "total")]:
         raise ValueError(f"by must be 'dyad', 'source' or 'total', not {by[0]!r}.")
+    if posterior.intensity().is_ordinal:
+        raise ValueError("An ordinal fit says nothing about when events happen, so it cannot forecast their number.")
     line = posterior.context.timeline
     length = line.axis.duration(horizon)
     if length <= 0 or length / line.unit < line.tick - line.slack or simulations < 10:

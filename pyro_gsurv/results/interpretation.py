@@ -56,7 +56,7 @@ def hazard_ratios(posterior: Posterior, level: float) -> pd.DataFrame:
                 "wait": line.piece_spans(cuts)[shown],
             }
         features = {
-            "term": name,
+            "term": draws[0].parts or name,
             "feature": [design.name_of(statistic) for statistic in statistics],
             "label": [design.statistic(statistic).label_among(design.half_lives) for statistic in statistics],
         }
@@ -76,7 +76,11 @@ def effects(posterior: Posterior, level: float) -> pd.DataFrame:
         mean, low, high = summarise(logs, "", level).values()
         sd = logs.std(0, ddof=1) if len(logs) > 1 else np.nan
         tables.append(
-            pd.DataFrame(dict(zip(EFFECT_COLUMNS, (name, words, mean, sd, low, high, np.exp(mean)), strict=True)))
+            pd.DataFrame(
+                dict(
+                    zip(EFFECT_COLUMNS, (draws[0].parts or name, words, mean, sd, low, high, np.exp(mean)), strict=True)
+                )
+            )
         )
     return pd.concat(tables or [pd.DataFrame(columns=EFFECT_COLUMNS)], ignore_index=True)
 

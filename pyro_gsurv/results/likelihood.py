@@ -56,6 +56,8 @@ class Observed(NamedTuple):
     def firing_times(self) -> np.ndarray:
         """One time for each factor of the density: per event, but off a grid per message if there are broadcasts."""
         view = self.table.whole
+        if self.intensities[0].is_ordinal:  # a probability has no unit
+            return view.time[:0]
         rows = self.intensities[0].firing_rows(view)
         return view.time if self.context.timeline.tick else view.time[np.diff(rows, prepend=-1) > 0]
 
@@ -81,6 +83,8 @@ def compare(observed: Mapping[str, Observed], progress: bool) -> pd.DataFrame:
         raise ValueError(
             f"These fits take time to lie on different grids, {grids}. Load their logs with the same tick=."
         )
+    if len({window.intensities[0].is_ordinal for window in observed.values()}) > 1:
+        raise ValueError("An ordinal fit explains only the order of events, so it cannot be compared with a timed one.")
     blocks = {}
     for name, window in observed.items():
         times = np.unique(np.r_[window.context.start, window.table.events["time"], window.context.end])

@@ -75,6 +75,8 @@ def rescaled_gaps(
 
 def residuals(window: Observed, seed: int, progress: bool) -> Residuals:
     line, times = window.context.timeline, np.unique(window.table.events["time"])
+    if window.intensities[0].is_ordinal:
+        raise ValueError("An ordinal fit says nothing about when events happen, so it has no residuals.")
     if not len(times):
         raise ValueError("The window has no event, so there are no residuals.")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,13 @@ import torch
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.data.events import count_before, make_events
 from pyro_gsurv.design import windows
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.history import History
+from pyro_gsurv.history.partners import runs
 from pyro_gsurv.history.views import View
 from pyro_gsurv.kernels.querying import BroadcastRules, Detail, Lookups
 from pyro_gsurv.process.intensity import Intensity
-from pyro_gsurv.resources import parallel, progress_bar
+from pyro_gsurv.resources import parallel, progress_bar, require_memory
 from pyro_gsurv.results.intervals import summarise
 from pyro_gsurv.results.posterior import Posterior
 from pyro_gsurv.terms.term import Outflows
@@ -25,17 +27,38 @@ from pyro_gsurv.terms.term import Outflows
 # A block ends at this many rows of its views, or of queries times draws. Either takes about 100 MB.
 BLOCK_ROWS = 300_000
 BLOCK_VALUES = 10_000_000
+QUERY_BYTES = 120  # of a query, with its tables while blocks are planned
 ROWS_PER_JOB = 2_000_000  # rows times draws; less is not worth handing to a worker
 
 
-def _evaluate(view: View, outflows: Outflows | None, owner: np.ndarray, intensity: Intensity) -> np.ndarray:
-    rate = intensity.rate(view)
-    if outflows is None:
-        return rate.numpy()[None]
-    # A target that is not a candidate counts as one more, so that its probability stays below 1.
-    outsider = view.memo("outsiders", lambda: view.tensor(~view.context.is_candidate(view.target, view.time)))
-    total = intensity.outflow(outflows)[owner] + rate * outsider
-    return torch.stack([rate, torch.where(rate > 0, rate / total, 0.0).clamp(max=1.0)]).numpy()
+KINDS = {
+    "intensity": ["intensity"],
+    "probability": ["probability"],
+    "both": ["intensity", "probability"],
+    "share": ["share"],
+    "all": ["intensity", "probability", "share"],
+}
+
+
+def _part_of(rate: np.ndarray, total: np.ndarray, context: Context, queries: np.ndarray, *ends: str) -> np.ndarray:
+    """A dyad with one of these `ends` that is no candidate counts as one more, so that its part stays below 1."""
+    is_outsider = np.any([~context.is_candidate(queries[end], queries["time"]) for end in ends], 0)
+    return np.divide(rate, np.maximum(total + rate * is_outsider, rate), np.zeros_like(rate), where=rate > 0)
+
+
+def _evaluate(
+    names: Sequence[str], view: View, outflows: Outflows | None, owner: np.ndarray, intensity: Intensity
+) -> np.ndarray:
+    """Of shape (names, draws, queries). Besides the scores there is "outflow", the source's total intensity."""
+    rate = intensity.rate(view).numpy()
+    found = {"intensity": rate}
+    if outflows is not None:
+        found["outflow"] = intensity.outflow(outflows).numpy()[..., owner]
+        found["probability"] = _part_of(rate, found["outflow"], view.context, view.queries, "target")
+    if "share" in names:
+        total = intensity.terms[0].total(view).numpy()
+        found["share"] = _part_of(rate, total, view.context, view.queries, "source", "target")
+    return np.stack([found[name] for name in names]).reshape(len(names), -1, len(view))
 
 
 def _broadcast_rules(intensities: list[Intensity]) -> BroadcastRules | None:
@@ -46,6 +69,14 @@ def _broadcast_rules(intensities: list[Intensity]) -> BroadcastRules | None:
         return None
     weights, sizes = map(np.concatenate, zip(*rules, strict=True))
     return BroadcastRules(np.unique(weights, axis=0), np.unique(sizes))
+
+
+def encode_times(
+    context: Context, log: np.ndarray, history: TemporalNetwork, raw: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The model times of raw times, and how many of `log`, the history's first events, come strictly before each."""
+    time = context.timeline.encode(raw)
+    return time, count_before(log, time) if context.timeline.tick else np.searchsorted(history.time[: len(log)], raw)
 
 
 class Scorer:
@@ -61,15 +92,12 @@ class Scorer:
         draws: int | None = None,
     ) -> None:
         self.context, self.log = windows.scored(posterior.context, history, end, sources, targets)
-        self.raw_times = history.time[: len(self.log)]
+        self.history = history
         self.intensities = posterior.intensities(self.context, posterior.evenly(draws))
         self.in_process = posterior.needs_process
 
     def encode(self, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The model times of raw times, and how many events come strictly before each."""
-        line = self.context.timeline
-        time = line.encode(raw)
-        return time, count_before(self.log, time) if line.tick else np.searchsorted(self.raw_times, raw)
+        return encode_times(self.context, self.log, self.history, raw)
 
     def table(
         self, source: np.ndarray, target: np.ndarray, raw: np.ndarray, kind: str, level: float | None, progress: bool
@@ -77,24 +105,56 @@ class Scorer:
         """The summaries of `Fit.score`, in the order of the queries."""
         time, seen = self.encode(raw)
         order = np.lexsort((source, time, seen))
-        names = ["intensity"] if kind == "intensity" else ["intensity", "probability"]
-        queries = make_events(source, target, time).take(order)
-        parts = []
+        queries, seen, names, parts = make_events(source, target, time).take(order), seen[order], KINDS[kind], []
+        lacks_share = "share" in names and not self.intensities[0].is_whole
+        direct = [name for name in KINDS["all"][:2] if name in (*names, "intensity")] if lacks_share else names
+        totals, done = self._totals(queries["time"], seen, progress) if lacks_share else None, 0
         with progress_bar("Scoring", progress, len(queries)) as bar:
-            for block in self._blocks(queries, seen[order], "probability" in names):
-                block[0] *= self.context.timeline.per_unit
+            for block in self._blocks(queries, seen, direct):
+                found, rows = dict(zip(direct, block, strict=True)), slice(done, done + block.shape[2])
+                if totals is not None:
+                    total = totals[0][:, totals[1][rows]]
+                    found["share"] = _part_of(
+                        found["intensity"], total, self.context, queries[rows], "source", "target"
+                    )
                 columns: dict[str, np.ndarray] = {}
-                for name, draws in zip(names, block, strict=True):
-                    columns |= summarise(draws, name, level) if kind in (name, "both") else {}
+                for name in names:
+                    unit = self.context.timeline.per_unit if name == "intensity" else 1.0
+                    columns |= summarise(found[name] * unit, name, level)
                 parts.append(pd.DataFrame(columns))
                 bar.update(block.shape[2])
+                done = rows.stop
         return pd.concat(parts).iloc[np.argsort(order)].reset_index(drop=True)
+
+    def _totals(self, time: np.ndarray, seen: np.ndarray, progress: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The whole network's intensity from every source's, for each draw and distinct moment of sorted queries, and
+        each query's moment."""
+        context, is_new = self.context, (np.diff(time, prepend=np.nan) != 0) | (np.diff(seen, prepend=-1) != 0)
+        time, seen, count = time[is_new], seen[is_new], context.n_candidates(0, time[is_new])
+        require_memory(
+            QUERY_BYTES * count.sum(), "This model's shares", "Ask about fewer times, or use gs.NextContact."
+        )
+        moment, position = runs(np.zeros_like(count), count)
+        sources, done = context.candidates[0][position], 0
+        totals = np.zeros((len(time), len(self.intensities)))
+        with progress_bar("Summing", progress, len(moment)) as bar:
+            for loops, outflows in self._blocks(
+                make_events(sources, sources, time[moment]), seen[moment], ["intensity", "outflow"]
+            ):
+                # An undirected dyad is in both its ends' totals, unless it is a self-loop.
+                own = outflows if context.risk.directed else (outflows + loops) / 2
+                np.add.at(totals, moment[done : done + own.shape[1]], own.T)
+                done += own.shape[1]
+                bar.update(own.shape[1])
+        return totals.T, is_new.cumsum() - 1
 
     def _partners(self, queries: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The nodes over which each query's source's intensity is summed: ``nodes[first[q] : first[q] + count[q]]``."""
         risk = self.context.risk
         if self.intensities[0].visits_candidates:
             return self.context.candidates[1], np.zeros_like(seen), self.context.n_candidates(1, queries["time"])
+        if self.intensities[0].is_whole:
+            return seen[:0], np.zeros_like(seen), np.zeros_like(seen)
         is_asked = np.zeros(len(risk), bool)
         is_asked[queries["source"]] = True
         rows = np.flatnonzero(is_asked[self.log["source"][: seen[-1]]] | is_asked[self.log["target"][: seen[-1]]])
@@ -115,10 +175,11 @@ class Scorer:
         watched[queries["source"]] = watched[queries["target"]] = True
         return watched
 
-    def _blocks(self, queries: np.ndarray, seen: np.ndarray, probability: bool) -> Iterator[np.ndarray]:
-        """For consecutive blocks of queries sorted by time, an array (1 or 2 scores, draws, queries) in model time."""
+    def _blocks(self, queries: np.ndarray, seen: np.ndarray, names: Sequence[str]) -> Iterator[np.ndarray]:
+        """For consecutive blocks of queries sorted by time, an array (names, draws, queries) in model time."""
+        probability = "probability" in names or "outflow" in names
         if not len(queries):
-            yield np.empty((1 + probability, len(self.intensities), 0))
+            yield np.empty((len(names), len(self.intensities), 0))
             return
         history = History(self.context, self.intensities[0].request, watched=self._watched(queries, probability))
         is_new = np.ones(len(queries), bool)  # of a source, a time or a past that differ from the query before
@@ -126,7 +187,12 @@ class Scorer:
         nodes, first, count = self._partners(queries, seen) if probability else np.zeros((3, len(seen)), np.int64)
         dense = self.intensities[0].visits_candidates
         rules = _broadcast_rules(self.intensities) if probability and not dense else None
-        cost = np.cumsum((1 + count * is_new) / BLOCK_ROWS + len(self.intensities) / BLOCK_VALUES)
+        together, own_rows = (
+            self.intensities[0].together(self.intensities),
+            self.intensities[0].terms[0].rows_per_source,
+        )
+        sizes = 1 + is_new * (count + own_rows * (1 + count))
+        cost = np.cumsum(sizes / BLOCK_ROWS + len(self.intensities) * (sizes if together else 1) / BLOCK_VALUES)
         for rows in np.split(np.arange(len(queries)), np.flatnonzero(np.diff(cost.astype(np.int64))) + 1):
             is_new[rows[0]] = True
             parts = [(queries.take(rows), seen[rows], Detail.SHARES)]
@@ -140,13 +206,14 @@ class Scorer:
                 parts.append((partners, seen[heads[owner]], Detail.SHARES if dense else Detail.NOTHING))
             view, *others = self._views(history, parts, rules)
             outflows = Outflows(others[0], others[1], torch.from_numpy(owner), rules) if probability else None
-            evaluate = partial(_evaluate, view, outflows, np.cumsum(is_new[rows]) - 1)
-            results = [evaluate(self.intensities[0])]  # alone, so that the other draws find the views' tables made
-            group = max(1, ROWS_PER_JOB // sum(len(part[0]) for part in parts))
-            results += parallel(
-                evaluate, self.intensities[1:], "Scoring", False, group=group, in_process=self.in_process
-            )
-            yield np.stack(results, 1)
+            evaluate = partial(_evaluate, names, view, outflows, np.cumsum(is_new[rows]) - 1)
+            results = [evaluate(together or self.intensities[0])]  # alone, so that the others find the tables made
+            if not together:
+                group = max(1, ROWS_PER_JOB // int(sizes[rows].sum()))
+                results += parallel(
+                    evaluate, self.intensities[1:], "Scoring", False, group=group, in_process=self.in_process
+                )
+            yield np.concatenate(results, 1)
 
     def _views(
         self, history: History, parts: list[tuple[np.ndarray, np.ndarray, Detail]], rules: BroadcastRules | None = None
@@ -173,12 +240,13 @@ class Scorer:
         time, seen = self.encode(raw)
         step = max(1, BLOCK_ROWS // 2 // len(targets))
         picks = np.unique(np.linspace(0, len(self.intensities) - 1, draws).round().astype(int))
-        history = History(self.context, self.intensities[0].request)
+        history, picked = History(self.context, self.intensities[0].request), [self.intensities[i] for i in picks]
+        together = picked[0].together(picked)
         for first in range(0, len(sources), step):
             u, t, before = (np.repeat(column[first : first + step], len(targets)) for column in (sources, time, seen))
             queries = make_events(u, np.tile(targets, len(u) // len(targets)), t)
             (view,) = self._views(history, [(queries, before, Detail.SHARES)])
-            total = sum((self.intensities[pick].rate(view) for pick in picks), view.zeros())
+            total = together.rate(view).sum(0) if together else sum((one.rate(view) for one in picked), view.zeros())
             yield total.numpy().reshape(-1, len(targets)) / len(picks)
 
 
@@ -197,8 +265,8 @@ def score(
     level: float | None,
     progress: bool,
 ) -> pd.DataFrame:
-    if kind not in ("both", "intensity", "probability"):
-        raise ValueError(f"kind must be 'both', 'intensity' or 'probability', not {kind!r}.")
+    if kind not in KINDS:
+        raise ValueError(f"kind must be 'both', 'intensity', 'probability', 'share' or 'all', not {kind!r}.")
     raw = posterior.context.timeline.axis.encode(queries["time"])
     scorer = Scorer(
         posterior, history, raw.max() if len(raw) else history.raw_end, queries["source"], queries["target"]

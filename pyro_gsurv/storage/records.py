@@ -21,12 +21,21 @@ from pyro_gsurv.design.design import Design
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.inference.quantiles import FAMILIES, FAMILY_NAMES
 from pyro_gsurv.models.multiclock import MultiClock
+from pyro_gsurv.models.next_contact import NextContact
 from pyro_gsurv.models.paper import EdgePoisson, MarkovPWC
+from pyro_gsurv.models.relational import REM, DyNAM
 from pyro_gsurv.results.descriptions import code_in, describe, rebuild
-from pyro_gsurv.statistics.covariates import Column, Grouping
+from pyro_gsurv.statistics.columns import Column, Grouping
 from pyro_gsurv.statistics.features import Feature
 
-MODELS: dict[str, Any] = {"edge poisson": EdgePoisson, "markov pwc": MarkovPWC, "multiclock": MultiClock}
+MODELS: dict[str, Any] = {
+    "edge poisson": EdgePoisson,
+    "markov pwc": MarkovPWC,
+    "multiclock": MultiClock,
+    "rem": REM,
+    "dynam": DyNAM,
+    "next contact": NextContact,
+}
 
 
 def to_tree(value: Any) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
+import torch
 
 from pyro_gsurv.data.events import make_events
 from pyro_gsurv.design.context import Context
@@ -18,6 +19,7 @@ from pyro_gsurv.terms.proposals import Arrivals
 BATCH = 100_000  # the least that is drawn at a time, to spread the cost of a pass over the nodes or the dyads
 
 Rates = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Span = tuple[float, float]
 
 
 def _pick(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -88,28 +90,37 @@ class _Tabled:
 
 
 def arrivals(
-    rates: Rates, bound: list[np.ndarray] | None, exposure: Exposure, context: Context, rng: np.random.Generator
+    tensor_rates: Callable[[np.ndarray, np.ndarray], torch.Tensor],
+    bound: list[np.ndarray] | None,
+    exposure: Exposure,
+    context: Context,
+    span: Span,
+    rng: np.random.Generator,
 ) -> Iterator[Arrivals]:
-    """Batches over the window. The simulation still has to reject events whose dyad is not at risk at their time.
+    """Batches over the span. The simulation still has to reject events whose dyad is not at risk at their time.
 
     If there is a `bound`, no rate exceeds ``bound[0][source] * bound[1][target]``.
     """
-    level, last = exposure.at([context.start, context.end]).tolist()
+
+    def rates(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return tensor_rates(source, target).numpy()
+
+    level, last = exposure.at(span).tolist()
     source: _Source | None = None
     if bound is not None and context.risk.pairs is None:
         source = _Thinned(rates, bound, context)
     if source is None or not source.total * (last - level) < math.prod(map(len, context.candidates)):
         source = _Tabled(rates, context)
-    return _batches(source, exposure, context, rng)
+    return _batches(source, exposure, span, rng)
 
 
-def firings(rates: np.ndarray, exposure: Exposure, context: Context, rng: np.random.Generator) -> Iterator[Arrivals]:
-    """Batches over the window, in which each node fires at its own rate."""
-    return _batches(_Nodes(rates), exposure, context, rng)
+def firings(rates: np.ndarray, exposure: Exposure, span: Span, rng: np.random.Generator) -> Iterator[Arrivals]:
+    """Batches over the span, in which each node fires at its own rate."""
+    return _batches(_Nodes(rates), exposure, span, rng)
 
 
-def _batches(source: _Source, exposure: Exposure, context: Context, rng: np.random.Generator) -> Iterator[Arrivals]:
-    level, last = exposure.at([context.start, context.end]).tolist()
+def _batches(source: _Source, exposure: Exposure, span: Span, rng: np.random.Generator) -> Iterator[Arrivals]:
+    level, last = exposure.at(span).tolist()
     if not math.isfinite(source.total * (last - level)):
         raise ValueError("The base rate is not finite. Check its parameters and its activation.")
     while level < last and source.total > 0:
@@ -117,6 +128,6 @@ def _batches(source: _Source, exposure: Exposure, context: Context, rng: np.rand
         u, v = source.draw(rng.poisson(source.total * step), rng)
         order = rng.permutation(len(u))
         levels = level + step * np.append(np.sort(rng.random(len(u))), 1.0)
-        times = exposure.time_at(as_tensor(levels)).clamp(max=context.end).numpy()
+        times = exposure.time_at(as_tensor(levels)).clamp(*span).numpy()
         level = last if step == last - level else level + step
         yield Arrivals(make_events(u[order], v[order], times[:-1]), times[-1])

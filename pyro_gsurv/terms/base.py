@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
 from pyro_gsurv.kernels import latent
 from pyro_gsurv.kernels.autograd import Compiled
+from pyro_gsurv.kernels.state import LONG_AGO
 from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.terms.arrivals import arrivals
 from pyro_gsurv.terms.calendar import Calendar
@@ -34,6 +36,9 @@ def euclidean(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 def softplus(predictor: torch.Tensor) -> torch.Tensor:
     """``log(1 + exp(predictor))``."""
     return F.softplus(predictor, threshold=40.0)  # from there on it is the predictor, to the last bit
+
+
+MAX_EPOCHS = 100  # each costs as much as the whole base rate would
 
 
 class _Segments(NamedTuple):
@@ -69,6 +74,7 @@ class LatentRate(Term):
     overridable = (("rates",), ("ends",))
     label = "Contact at the pair's base rate, whatever came before"
     is_base = True
+    epoch: tuple[float, float] | None = None  # the stretch of time that this copy stands for, if covariates change
 
     def __init__(
         self,
@@ -107,6 +113,11 @@ class LatentRate(Term):
             raise ValueError(f"The base rate needs one effect for each of its covariates, {self.covariates}.")
         if unknown := set(self.covariates) - set(context.covariate_names()):
             raise ValueError(f"The context has no covariate {min(unknown)!r}. It has {context.covariate_names()}.")
+        if (epochs := len(context.epochs(self.covariates))) > MAX_EPOCHS:
+            raise ValueError(
+                f"The covariates change at {epochs - 1:,} different times, and this model takes {MAX_EPOCHS - 1}. "
+                "Round those times, say to weeks, or use gs.REM or gs.DyNAM."
+            )
         if self.receptivity is not None and not context.risk.directed:
             raise ValueError("An undirected network has no receivers. Leave out receptivity.")
 
@@ -138,8 +149,36 @@ class LatentRate(Term):
             predictor = predictor + x.to(sending.device) @ self.effects
         return self.activation(predictor)
 
-    def _rates(self, source: np.ndarray, target: np.ndarray) -> torch.Tensor:
+    def _epochs(self) -> list[Self]:
+        """A copy for each stretch of the window in which no covariate changes."""
+        epochs = self.setting.context.epochs(self.covariates)
+        return [self.replace(epoch=epoch) for epoch in epochs] if len(epochs) > 1 else [self]
+
+    def _by_epoch(self, time: np.ndarray, compute: Callable[[Self], torch.Tensor]) -> torch.Tensor:
+        """One value for each of these times, from the copy for its epoch."""
         context = self.setting.context
+        changes = context.change_times(self.covariates)
+        if not len(changes) or not len(time):
+            return compute(self)
+        epoch, edges = np.searchsorted(changes, time - context.timeline.slack), np.r_[LONG_AGO, changes, np.inf]
+        total: Any = 0.0
+        for number in np.unique(epoch):
+            values = compute(self.replace(epoch=tuple(edges[number : number + 2])))
+            total = total + values * torch.from_numpy(epoch == number).to(values.device)
+        return total
+
+    @property
+    def _span(self) -> tuple[float, float]:
+        return self.epoch or (self.setting.context.start, self.setting.context.end)
+
+    @property
+    def _context(self) -> Context:
+        """With the covariates as they are in this copy's epoch."""
+        context = self.setting.context
+        return context if self.epoch is None else context.at(self.epoch[0] + context.timeline.tick)
+
+    def _rates(self, source: np.ndarray, target: np.ndarray) -> torch.Tensor:
+        context = self._context
         if not self._is_plain:  # a formula of the user's may not be symmetric
             source, target = context.risk.orient(source, target)
         return self.rates(context, source, target)
@@ -174,7 +213,7 @@ class LatentRate(Term):
             return u.copy(), tile * TILE + rest, view.tensor(position), None if on.all() else view.tensor(on)
 
         u, v, position, on = view.memo(("dyads", replacing), distinct_dyads)
-        rate = self._rates(u, v).to(view.device).index_select(0, position)
+        rate = self._by_epoch(view.time, lambda term: term._rates(u, v).to(view.device).index_select(0, position))
         return rate if on is None else rate * on
 
     def batch_integral(self, view: View) -> torch.Tensor:
@@ -207,9 +246,13 @@ class LatentRate(Term):
 
     def _segments(self, dyads: Dyads) -> Iterator[_Segments]:
         """They add up to this term over the window."""
+        for term in self._epochs():
+            yield from term._epoch_segments(dyads)
+
+    def _epoch_segments(self, dyads: Dyads) -> Iterator[_Segments]:
         context = self.setting.context
         if not self.sums_dyads_in_torch:
-            yield _Segments(self._compiled_sum(dyads), context.start, context.end)
+            yield _Segments(self._compiled_sum(dyads), *self._span)
             dyads = dyads._replace(runs=dyads.runs[:0])
         for u, v, weight in dyads.blocks_with_loops(context.risk):
             if not len(u):
@@ -217,10 +260,10 @@ class LatentRate(Term):
             rates = self._block_rates(u, v)
             rates = rates * torch.from_numpy(weight).to(rates.device)
             if context.restricted:
-                low, high = np.clip(context.dyad_interval(u, v), context.start, context.end)
+                low, high = np.clip(context.dyad_interval(u, v), *self._span)
                 yield _Segments(rates, low, np.maximum(low, high))
             else:
-                yield _Segments(rates.sum(), context.start, context.end)
+                yield _Segments(rates.sum(), *self._span)
 
     def _block_rates(self, source: np.ndarray, target: np.ndarray) -> torch.Tensor:
         # Recomputing a large block in the backward pass keeps memory linear in the nodes. That pass is outside any
@@ -235,7 +278,8 @@ class LatentRate(Term):
         if self.setting.replacing is not None:
             spells = view.exposed_spells(self.setting.replacing, 0)
             _, u, v = view.history.state.spell[spells.rows.cpu().numpy()].T.astype(np.int64, order="C")
-            yield _Segments(-self._rates(u, v), spells.low, spells.high)
+            for term in self._epochs():
+                yield _Segments(-term._rates(u, v), spells.low.clamp(*term._span), spells.high.clamp(*term._span))
 
     def _ordered(self, nodes: np.ndarray) -> list[torch.Tensor]:
         """These nodes' parameters, as `latent.latent_sum` takes them."""
@@ -266,6 +310,9 @@ class LatentRate(Term):
 
     def _totals(self, view: View, role: int) -> torch.Tensor:
         """The rates before the calendar, summed over the candidates of each query's source (0) or target (1)."""
+        return self._by_epoch(view.time, lambda term: term._epoch_totals(view, role))
+
+    def _epoch_totals(self, view: View, role: int) -> torch.Tensor:
         context, nodes = view.context, view.target if role else view.source
         total = totals(view, role, self._run_sums, self.setting.sample)
         if not context.risk.self_loops:
@@ -288,9 +335,10 @@ class LatentRate(Term):
         context = self.setting.context
         bound = [end.exp().numpy() for end in self.ends(context)] if self._is_plain else None
         exposure = self.setting.exposure(self.calendar)
-        proposals.arrivals.append(
-            arrivals(lambda u, v: self._rates(u, v).numpy(), bound, exposure, context, proposals.rng)
+        batches = (
+            arrivals(term._rates, bound, exposure, context, term._span, proposals.rng) for term in self._epochs()
         )
+        proposals.arrivals.append(itertools.chain.from_iterable(batches))
 
     def ratios(self, first: Ratios | None = None) -> Ratios | None:
         if self.effects is None:

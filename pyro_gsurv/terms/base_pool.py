@@ -5,19 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from pyro_gsurv.design.context import Context
-from pyro_gsurv.history.history import covariate_codes, dyad_covariates
+from pyro_gsurv.history.history import covariate_rows, dyad_covariates
 from pyro_gsurv.kernels.autograd import array_of
+from pyro_gsurv.kernels.codes import STATISTIC
 from pyro_gsurv.kernels.picking import BasePool
 from pyro_gsurv.terms.base import LatentRate
 from pyro_gsurv.terms.choices import may_pick
 from pyro_gsurv.terms.proposals import Picker
 
-_NONE, _NO_INDICES = np.zeros(0), np.zeros(0, np.int64)
-NO_BASE_POOL = BasePool(_NONE, _NONE, np.zeros((0, 0)), _NO_INDICES, _NO_INDICES, _NONE, _NONE, _NONE, _NONE)
+_NONE = np.zeros(0)
+NO_BASE_POOL = BasePool(_NONE, _NONE, np.zeros((0, 0)), np.zeros(0, STATISTIC), _NONE, _NONE, _NONE, _NONE)
 
 
 def base_pool(term: LatentRate, context: Context) -> BasePool:
-    if not term.has_usual_formula:
+    if not term.has_usual_formula or len(context.epochs(term.covariates)) > 1:
         return NO_BASE_POOL
     nodes, (sending, receiving) = np.arange(len(context.risk)), map(array_of, term.ends(context))
     effects = np.zeros(0) if term.effects is None else array_of(term.effects)
@@ -30,7 +31,7 @@ def base_pool(term: LatentRate, context: Context) -> BasePool:
         sending,
         receiving,
         np.zeros((len(nodes), 0)) if term.position is None else array_of(term.position),
-        *covariate_codes(context, term.covariates),
+        covariate_rows(context, term.covariates),
         effects,
         np.nan_to_num(ceiling, neginf=0.0),
         np.exp(receiving[context.candidates[1]]).cumsum(),
@@ -41,7 +42,7 @@ def base_pool(term: LatentRate, context: Context) -> BasePool:
 def base_picker(term: LatentRate, context: Context, rng: np.random.Generator) -> Picker:
     def pick(events: np.ndarray, node: int, time: float, size: int) -> np.ndarray:
         partners = np.flatnonzero(may_pick(context, 0, np.array([node]), np.array([time]))[0])
-        rates = term.rates(context, *context.risk.orient(np.full_like(partners, node), partners)).numpy()
+        rates = term.rates(context.at(time), *context.risk.orient(np.full_like(partners, node), partners)).numpy()
         if not 0 < rates.sum() < np.inf:
             raise ValueError("A node's base rates are all 0, or not finite. Check their parameters and activation.")
         return rng.choice(partners, size, p=rates / rates.sum())

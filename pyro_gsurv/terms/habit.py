@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Sequence
@@ -149,7 +150,7 @@ class Habit(LatentRate):
 
     def levels(self) -> torch.Tensor:
         """Each node's activity without its sittings, and before the calendar."""
-        context = self.setting.context
+        context = self._context
         log, own = self.ends(context)[0], context.covariate_names(0)
         if columns := [i for i, name in enumerate(self.covariates) if name in own]:
             assert self.effects is not None
@@ -161,15 +162,17 @@ class Habit(LatentRate):
     def _activity(self, view: View, role: int, of_node: bool = False) -> _Activity:
         line, clock = view.context.timeline, self.clock
 
-        def tables() -> tuple[torch.Tensor, ...]:
+        def tables() -> tuple[Any, ...]:
             spells = view.open_spells(clock, role, of_node)
             sittings = view.tensor(sitting_rates(spells, self._decays, line.tick))
-            return spells.rows, spells.nodes[:, 0].long(), view.cells[spells.rows], sittings
+            time = view.time[spells.rows.cpu().numpy()]
+            return spells.rows, spells.nodes[:, 0].long(), view.cells[spells.rows], sittings, time
 
-        rows, nodes, cells, sittings = view.memo(("activity", clock, role, of_node), tables)
+        rows, nodes, cells, sittings, time = view.memo(("activity", clock, role, of_node), tables)
         assert self.calendar is not None
         factor = self.setting.factors(self.calendar).index_select(0, cells)
-        return _Activity(rows, nodes, self.levels().index_select(0, nodes), factor, sittings)
+        level = self._by_epoch(time, lambda term: term.levels().index_select(0, nodes))
+        return _Activity(rows, nodes, level, factor, sittings)
 
     def _node_rates(self, view: View, role: int, of_node: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The rows whose node can act, and its rates of single events and of broadcasts."""
@@ -230,15 +233,19 @@ class Habit(LatentRate):
         return self.setting.exposure(self.calendar)
 
     def _intervals(self) -> tuple[np.ndarray, np.ndarray]:
-        """When each node can act in the window."""
-        context = self.setting.context
-        low, high = context.node_intervals(0).T.clip(context.start, context.end)
+        """When each node can act in the window, or in this copy's epoch."""
+        low, high = self.setting.context.node_intervals(0).T.clip(*self._span)
         return low, np.maximum(low, high)
 
     def dyad_integral(self, dyads: Dyads) -> torch.Tensor:
         """The levels' integral. A choice sums to one, so no dyad comes into it."""
-        exposure, (low, high) = self.exposure(), self._intervals()
-        return self.levels() @ (exposure.at(high) - exposure.at(low))
+        exposure, (levels, low, high) = self.exposure(), self._level_segments()
+        return levels @ (exposure.at(high) - exposure.at(low))
+
+    def _level_segments(self) -> tuple[torch.Tensor, ...]:
+        """The nodes' levels in every epoch, and the intervals on which they hold."""
+        segments = ((term.levels(), *map(as_tensor, term._intervals())) for term in self._epochs())
+        return tuple(map(torch.cat, zip(*segments, strict=True)))
 
     def _sittings(self, view: View) -> Sittings:
         return Sittings.of(view.select_exposed(self.clock, 0), self._decays)
@@ -262,8 +269,8 @@ class Habit(LatentRate):
         bins = ((times - exposure.start) / exposure.width).long().clamp(0, len(whole) - 1)
         begun = sittings.integral(times.numpy()) - sittings.integral(exposure.start + exposure.width * bins.numpy())
         total = (whole.cumsum(0) - whole)[bins] + exposure.factor[bins] * (self.persistence @ as_tensor(begun))
-        low, high = map(as_tensor, self._intervals())
-        return total + exposure.accumulate(self.levels(), low, high, times)
+        levels, low, high = self._level_segments()
+        return total + exposure.accumulate(levels, low, high, times)
 
     # Simulation
 
@@ -271,7 +278,8 @@ class Habit(LatentRate):
         context, rng = self.setting.context, proposals.rng
         exposure = self._drifted(rng)
         low, high = self._intervals()
-        proposals.arrivals.append(firings(self.levels().numpy() * (low < high), exposure, context, rng))
+        batches = (firings(term.levels().numpy() * (low < high), exposure, term._span, rng) for term in self._epochs())
+        proposals.arrivals.append(itertools.chain.from_iterable(batches))
         weights = array_of(self.persistence) * self._decays
         if proposals.given is not None:
             proposals.arrivals.append(iter([self._around(proposals.given, exposure, rng)]))

@@ -10,6 +10,7 @@ import torch
 
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.dyads import TargetSample
+from pyro_gsurv.history.partners import Sampling
 from pyro_gsurv.history.requests import Clock
 from pyro_gsurv.resources import Memo
 from pyro_gsurv.terms.calendar import Calendar, Exposure
@@ -28,15 +29,23 @@ class Setting:
         The habit term, if there is one. Partner rules and broadcasts draw on it.
     sample
         The targets from which a source's total base rate is estimated. None means that it is exact.
+    sampling
+        How a formula's sums over dyads are estimated. Likewise.
     """
 
     def __init__(
-        self, context: Context, device: torch.device, replacing: Clock | None, sample: TargetSample | None = None
+        self,
+        context: Context,
+        device: torch.device,
+        replacing: Clock | None,
+        sample: TargetSample | None = None,
+        sampling: Sampling | None = None,
     ) -> None:
         self.context = context
         self.device = device
         self.replacing = replacing
         self.sample = sample
+        self.sampling = sampling
         self.habit: Any = None
         self.memo = Memo()
         self._shared: Memo | None = None

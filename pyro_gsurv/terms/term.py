@@ -32,7 +32,7 @@ class Outflows(NamedTuple):
 
     def add_up(self, intensity: torch.Tensor) -> torch.Tensor:
         """From one value per partner to one per source."""
-        return self.sources.zeros().index_add(0, self.owner, intensity)
+        return intensity.new_zeros(*intensity.shape[:-1], len(self.sources)).index_add(-1, self.owner, intensity)
 
 
 class Curve(NamedTuple):
@@ -49,6 +49,7 @@ class Ratios(NamedTuple):
     overall: np.ndarray  # (statistics,): the effect, in one number
     of_node: bool = False  # whether the statistics are read at one node
     fades: bool = False  # whether the last piece ends at its edge
+    parts: Sequence[str] = ()  # for each statistic, what stands for the term's name in tables
 
 
 class Embedding(NamedTuple):
@@ -97,6 +98,12 @@ class Term(ModelPart):
     """Whether other terms may draw on it, as `Setting.habit`."""
     has_broadcasts: Any = False
     """Whether some of its firings are for another term to send."""
+    is_whole = False
+    """Whether it is a whole process. Such a term has `total`, and an `outflow` that needs no partners."""
+    ordinal: Any = False
+    """Whether only the order of events counts. Its rates then add up to the design's traffic at all times."""
+    precision = 1e-7
+    """The relative error of its sums on a grid."""
     sends_messages = False
     """Whether one firing can be several events. Such a term has `log_messages`."""
 
@@ -174,6 +181,10 @@ class Term(ModelPart):
         """Whether `dyad_integral` takes the slow route, which makes an estimate worth while on fewer nodes."""
         return False
 
+    def needed_width(self, view: View) -> int | None:
+        """For a term that `is_whole`: the width of a sample that makes this log's likelihood cheap, unless it is."""
+        return None
+
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
         """The integral of the firing rate from the window's start to each of the sorted `times`."""
         queries, length, gap, edges = self._stretches(view)
@@ -206,15 +217,32 @@ class Term(ModelPart):
         """Each source's intensity summed over its candidates, where no term `visits_candidates`."""
         raise NotImplementedError
 
+    def total(self, view: View) -> torch.Tensor:
+        """For a term that `is_whole`: the intensity summed over all dyads of candidates, at each query's time."""
+        raise NotImplementedError
+
+    @property
+    def rows_per_source(self) -> int:
+        """How many rows of its own it may hold for each source and time that it is asked about."""
+        return 0
+
+    def together(self, draws: Sequence[Self]) -> Self | None:
+        """One term for these draws of it, whose scores have a first dimension for them. None if there is none."""
+        return None
+
     # Simulation
 
     def propose(self, proposals: Proposals, request: Request) -> None:
         """Join a simulation, whose history has this request."""
-        history = History.at_start(self.setting.context, Request(statistics=tuple(self.statistics)))
-        u, v, low, high = _dyads_at_risk(self.setting.context)
+        context = self.setting.context
+        history = History.at_start(context, Request(statistics=tuple(self.statistics), looks_ahead=True))
+        dyads, epochs = _dyads_at_risk(context), np.array(context.epochs(self.statistics))
+        u, v, low, high = (np.tile(column, len(epochs)) for column in dyads)
+        first, last = epochs.repeat(len(dyads[0]), 0).T
+        low, high = np.maximum(low, first), np.minimum(high, last)
 
         def next_events(events: np.ndarray, now: float) -> np.ndarray:
-            live = high > now
+            live = high > np.maximum(low, now)
             starts = make_events(u[live], v[live], np.maximum(low[live], now))
             queries = read_queries(history, events, starts, np.full(len(starts), len(events)))
 
@@ -245,20 +273,21 @@ class Term(ModelPart):
         latest = np.r_[-np.inf, view.log["time"]][seen]
         time = np.maximum(view.time[rows] - self.setting.context.timeline.tick, latest)
         queries = make_events(*self.setting.context.risk.orient(view.source[rows], view.target[rows]), time)
-        return view.tensor(rows), view.read(tuple(self.statistics), queries, seen)
+        return view.tensor(rows), view.read(tuple(self.statistics), queries, seen, looks_ahead=True)
 
     def _stretches(self, view: View) -> _Stretches:
         def compute() -> _Stretches:
             context = self.setting.context
             changes = view.log["time"] if len(self.statistics) else np.empty(0)
-            edges = np.unique(np.r_[context.start, changes[changes > context.start], context.end])
+            edges = np.union1d(context.epochs(self.statistics), changes[changes > context.start])
             gaps = np.arange(len(edges) - 1)[view.offset :: view.stride]
             require_room(len(gaps) * context.risk.n_dyads, len(self.statistics), f"The term {self.name!r}")
             u, v, low, high = _dyads_at_risk(context)
             low, high = np.maximum(low, edges[gaps, None]), np.minimum(high, edges[gaps + 1, None])
             row, dyad = np.nonzero(low < high)
             seen = count_before(view.log, edges[gaps], inclusive=True)[row]
-            queries = view.read(tuple(self.statistics), make_events(u[dyad], v[dyad], low[row, dyad]), seen)
+            starts = make_events(u[dyad], v[dyad], low[row, dyad])
+            queries = view.read(tuple(self.statistics), starts, seen, looks_ahead=True)
             return _Stretches(queries, view.tensor((high - low)[row, dyad]), gaps[row], edges)
 
         return view.memo(("stretches", *self.statistics), compute)

@@ -1,0 +1,121 @@
+"""Simulates `NextContact`, one timestamp at a time. Each node has a next firing, drawn anew when its span ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from pyro_gsurv.data.events import make_events
+from pyro_gsurv.design.context import Context
+from pyro_gsurv.history.history import grown
+from pyro_gsurv.history.spans import first_stamp
+from pyro_gsurv.kernels.codes import ANY
+from pyro_gsurv.kernels.thinning import ON_TICK
+from pyro_gsurv.terms.calendar import Exposure
+from pyro_gsurv.terms.contact_inputs import Contacts, NodeHistory
+from pyro_gsurv.terms.proposals import Arrivals
+
+BATCH = 100  # timestamps that are handed over at a time; those beyond a cap are wasted
+
+
+class _Simulation:
+    def __init__(
+        self, context: Context, weights: tuple[torch.Tensor, ...], exposure: Exposure, rng: np.random.Generator
+    ) -> None:
+        self.context = context
+        self.contacts = contacts = Contacts(context)
+        self.weights = weights
+        self.rng = rng
+        self.bin_edges = exposure.start + exposure.width * np.arange(len(exposure.factor) + 1)
+        self.running = exposure.at(self.bin_edges).numpy()
+        self.log, self.size = context.window.past.copy(), len(context.window.past)
+        self.present = contacts.inputs.present()
+        history, nodes = NodeHistory(contacts.inputs, self.log, contacts.cuts), len(context.risk)
+        self.edges = history.edges
+        self.opened, self.due = np.zeros((2, nodes))
+        self.rates, self.strangers = np.zeros((2, nodes, len(contacts.middles)))
+        is_open = (history.spans.low <= context.start) & (context.start < history.spans.high)
+        self._open(np.arange(nodes), history.spans.low[is_open], history.x[is_open], context.start)
+
+    def _open(self, nodes: np.ndarray, opened: np.ndarray | float, x: np.ndarray, now: float) -> None:
+        """Begin these nodes' spans, with these inputs."""
+        contacts = self.contacts
+        piece = np.tile(np.arange(len(contacts.middles)), len(nodes))
+        aged = contacts.inputs.aged(x.repeat(len(contacts.middles), 0), contacts.middles[piece])
+        for table, name, weights in (
+            (self.rates, "rate", self.weights[0]),
+            (self.strangers, "stranger", self.weights[2]),
+        ):
+            table[nodes] = (
+                contacts.of_nodes(name, aged, piece).logs(weights).double().exp().view(len(nodes), -1).numpy()
+            )
+        self.opened[nodes] = opened
+        self._draw(nodes, now)
+
+    def _draw(self, nodes: np.ndarray, now: float) -> None:
+        low, high = self.context.node_intervals(0)[nodes].T.clip(now, self.context.end)[:, :, None]
+        edges = np.interp(
+            (self.opened[nodes, None] + self.edges).clip(low, np.maximum(low, high)), self.bin_edges, self.running
+        )
+        reached, goal = (self.rates[nodes] * np.diff(edges)).cumsum(1), self.rng.standard_exponential(len(nodes))
+        rows, piece = np.arange(len(nodes)), (reached[:, :-1] < goal[:, None]).sum(1)
+        level = edges[rows, piece + 1] - (reached[rows, piece] - goal) / self.rates[nodes, piece]
+        time = np.maximum(np.interp(level, self.running, self.bin_edges), np.nextafter(low[:, 0], np.inf))
+        self.due[nodes] = np.where(reached[:, -1] >= goal, np.minimum(time, high[:, 0]), np.inf)
+
+    def _restart(self, nodes: np.ndarray, now: float) -> None:
+        queries = make_events(nodes, -1, first_stamp(self.context.timeline, np.array(now)))
+        x = self.present.read(self.log[: self.size], queries, np.full(len(nodes), self.size), formula=1)[0]
+        self._open(nodes, now, x, now)
+
+    def _choose(self, source: int, stamp: float) -> int:
+        context, log, present = self.context, self.log[: self.size], self.present
+        query, seen, everyone = make_events([source], -1, stamp), np.array([self.size]), np.arange(len(self.due))
+        of_source = present.read(log, query, seen, formula=1)[0]
+        owner, node, found = present.neighbours(log, query, seen)
+        x = self.contacts.inputs.of_pairs(present, log, query, of_source, owner, node, found)
+        piece = np.searchsorted(self.contacts.cuts, stamp - context.timeline.slack - self.opened)
+        weights = self.strangers[everyone, piece]
+        weights[node] = self.contacts.of_pairs(x).logs(self.weights[1]).double().exp().numpy()
+        levels = (weights * context.at_risk(np.full_like(everyone, source), everyone, np.array(stamp))).cumsum()
+        return int(np.searchsorted(levels, self.rng.random() * levels[-1], "right"))
+
+    def _timestamp(self, now: float) -> np.ndarray:
+        """The events of the next one."""
+        context, tick, pairs = self.context, self.context.timeline.tick, set()
+        stamp = self.due.min()
+        if tick:
+            stamp = min(max(np.ceil(stamp / tick - ON_TICK), np.rint(now / tick) + 1) * tick, context.end)
+        while not pairs or self.due.min() <= stamp:
+            source = int(self.due.argmin())
+            pairs.add(tuple(map(int, context.risk.orient(source, self._choose(source, stamp)))))
+            self._draw(np.array([source]), self.due[source])
+        return make_events(*np.array(sorted(pairs)).T, stamp)
+
+    def timestamps(self) -> Iterator[np.ndarray]:
+        context, now = self.context, self.context.start
+        names = [regressor.label for regressor in self.contacts.inputs.node if not regressor.statistics]
+        changes = context.changes[np.isin(context.changes["column"], list(map(context.covariate_names().index, names)))]
+        for _, end in context.epochs(names):
+            while self.due.min() <= end:
+                events = self._timestamp(now)
+                self.log = grown(self.log, self.size, self.size + len(events))
+                self.log[self.size : self.size + len(events)] = events
+                self.size, now = self.size + len(events), float(events["time"][0])
+                self._restart(np.union1d(events["source"], events["target"]), now)
+                yield events
+            changed = changes[changes["time"] == end]
+            if len(changed):
+                nodes, now = np.unique(np.maximum(changed["source"], changed["target"])), end
+                self._restart(np.arange(len(self.due)) if ANY in nodes else nodes, now)
+
+
+def simulate_contacts(
+    context: Context, weights: tuple[torch.Tensor, ...], exposure: Exposure, rng: np.random.Generator
+) -> Iterator[Arrivals]:
+    """`weights` are the last layers, in the order of `NETWORKS`."""
+    timestamps = _Simulation(context, weights, exposure, rng).timestamps()
+    while batch := [events for _, events in zip(range(BATCH), timestamps, strict=False)]:
+        yield Arrivals(np.concatenate(batch), batch[-1]["time"][0])
