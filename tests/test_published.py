@@ -81,7 +81,11 @@ def social_evolution():
     actors, friends = read("social_evolution_actors"), read("social_evolution_friendship")
     actors = actors.fillna({"gradeType": actors["gradeType"].mean()})
     log = network(read("social_evolution_calls"), ["sender", "receiver", "time"], actors["label"], end=1224374400)
-    return log, [gs.Relation(friends, "friend", value="replace"), gs.Same(actors, "gradeType"), gs.Same(actors, "floor")]
+    return log, [
+        gs.Relation(friends, "friend", value="replace"),
+        gs.Same(actors, "gradeType"),
+        gs.Same(actors, "floor"),
+    ]
 
 
 def calls():

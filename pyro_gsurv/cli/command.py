@@ -18,11 +18,12 @@ import pandas as pd
 
 import pyro_gsurv as gs
 from pyro_gsurv.checks import STATISTICS
-from pyro_gsurv.cli import flags, inputs
+from pyro_gsurv.cli import covariates, flags, inputs
 from pyro_gsurv.cli.staging import handling, staged
 from pyro_gsurv.report import files, study, tables, words
 
 MODELS = {"MultiClock": gs.MultiClock, "MarkovPWC": gs.MarkovPWC, "EdgePoisson": gs.EdgePoisson}
+FORMULA_MODELS = ("REM", "DyNAM")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 PLACE = click.Path(path_type=Path)
 TIME = inputs.number_or_text
@@ -96,6 +97,16 @@ def _quiet(context: click.Context, option: click.Parameter, value: bool) -> None
     context.obj.quiet = value
 
 
+def _model(*more: str) -> Callable[[Any], Any]:
+    return option(
+        "--model",
+        type=click.Choice([*MODELS, *more], case_sensitive=False),
+        metavar="NAME",
+        default="MultiClock",
+        help=f"{', '.join(['MultiClock', *more])}, or the paper's MarkovPWC or EdgePoisson.",
+    )
+
+
 option = click.option
 READING = _together(
     option("--source", type=_column, metavar="COLUMN", help="A name, or a position from 0. Found if it is clear."),
@@ -141,21 +152,12 @@ LEVEL = option("--level", type=SHARE, metavar="SHARE", default=0.9, help="Of the
 TOP = option("--top", type=COUNT, metavar="N", default=20, help="How many top links to list.")
 CAP = option("--max-events", type=COUNT, metavar="N", help="A replicate's cap; by default 5 times the log's events.")
 REPLICATES = option("--replicates", type=click.IntRange(1, 10**6), metavar="N", default=100, help="Logs to simulate.")
-MODEL = _together(
-    option(
-        "--model",
-        type=click.Choice(list(MODELS), case_sensitive=False),
-        metavar="NAME",
-        default="MultiClock",
-        help="MultiClock, or the paper's MarkovPWC or EdgePoisson.",
-    ),
-    option(
-        "--method", type=click.Choice(["svi", "map", "nuts"]), default="svi", help="map is fast, with no intervals."
-    ),
+METHOD = option(
+    "--method", type=click.Choice(["svi", "map", "nuts"]), default="svi", help="map is fast, with no intervals."
 )
 ANALYSIS = _together(
     *(SEED, LEVEL, TOP, REPLICATES, CAP),
-    option("--held-out/--no-held-out", default=True, help="Test link prediction, with a second fit."),
+    option("--held-out/--no-held-out", default=True, help="Test link prediction, with one more fit."),
 )
 FOLDER = option("--out", type=PLACE, metavar="DIR", required=True, help="The folder for the results.")
 TABLE = option("--out", type=PLACE, metavar="FILE", help="Write the table to this .xlsx or .parquet file.")
@@ -175,7 +177,7 @@ def gsurv(context: click.Context) -> None:
 
 @gsurv.command()
 @option("--out", type=PLACE, metavar="DIR", default="gsurv-demo", help="The folder for the results.")
-@_together(MODEL, ANALYSIS, COMMON, click.pass_obj)
+@_together(_model(), METHOD, ANALYSIS, COMMON, click.pass_obj)
 def demo(console: Console, out: Path, force: bool, model: str, method: str, **analysis: Any) -> None:
     """Run the whole job on a built-in, simulated log. It needs no network."""
     with staged(out, files.NAMES, force, keep=files.FIT) as folder:
@@ -185,7 +187,16 @@ def demo(console: Console, out: Path, force: bool, model: str, method: str, **an
 
 
 @gsurv.command()
-@_together(click.argument("file", type=FILE), FOLDER, MODEL)
+@_together(click.argument("file", type=FILE), FOLDER, _model(*FORMULA_MODELS), METHOD)
+@option(
+    "--formula", metavar="TERMS", help="Such as 'inertia + same(team)'. It fits a REM, unless --model says otherwise."
+)
+@option("--rate", metavar="TERMS", help="When a node acts. It fits a DyNAM, whose choice is --formula.")
+@option(
+    "--covariates", type=FILE, multiple=True, help="A table for the formula: by node, by source and target, or by time."
+)
+@option("--ordinal", is_flag=True, default=None, help="For REM and DyNAM: only the order of events counts.")
+@option("--random/--no-random", default=None, help="For REM and DyNAM: whether nodes have random effects.")
 @option("--directed/--undirected", default=None, help="Whether A to B differs from B to A.")
 @option("--bipartite/--no-bipartite", default=None, help="Whether sources and targets are different kinds of node.")
 @READING
@@ -211,12 +222,16 @@ def fit(console: Console, file: Path, out: Path, force: bool, model: str, method
 
     analysis = take("seed", "level", "top", "replicates", "max_events", "held_out")
     inference = take("draws", "refine", "chains", "warmup", "max_steps", "estimator", "device")
-    if MODELS[model] is not gs.MultiClock:
-        _refuse_flags(["broadcasts"], "is for MultiClock")
-    program = MODELS[model](**take("dimensions", "broadcasts"))
-    with staged(out, files.NAMES, force, [file, options["presence"], options["pairs"]], files.FIT) as folder:
-        network = inputs.read_log(file, **_given(options))
-        result = _fit(console, folder, program, network, method, analysis["seed"], **inference)
+    formula, rate, tables = options.pop("formula"), options.pop("rate"), options.pop("covariates")
+    if "model" not in _typed() and (formula or rate) is not None:
+        model = "REM" if rate is None else "DyNAM"
+    program = _program(model, formula, rate, take("dimensions", "broadcasts", "ordinal", "random"))
+    with staged(out, files.NAMES, force, [file, options["presence"], options["pairs"], *tables], files.FIT) as folder:
+        options = _given(options)
+        network = inputs.read_log(file, **options)
+        formulas = [text for text in (formula, rate) if text]
+        given = covariates.read_covariates(tables, formulas, network, options, only=model in MODELS)
+        result = _fit(console, folder, program, network, method, analysis["seed"], covariates=given, **inference)
         found = _report(console, folder, result, file.name, analysis)
     _conclude(found, out)
 
@@ -237,6 +252,7 @@ def report(console: Console, saved: Path, out: Path, force: bool, **analysis: An
 @option("--node", metavar="LABEL", help="List the top links of this source.")
 @option("--new", is_flag=True, help="List only pairs that have had no event.")
 @option("--at", type=TIME, metavar="TIME", help="When to rank the links; by default just after the log ends.")
+@option("--share", is_flag=True, help="Add each query's share of the whole network's rate.")
 @option("--history", type=FILE, help="The whole log, if it has grown since the fit. The options below read it.")
 @_together(READING, COMMON, click.pass_obj)
 def score(
@@ -248,8 +264,11 @@ def score(
     rows long after the log's end need --history. --unit, --tz and the other time options also apply to it.
     """
     top, node, new, at, history = (options.pop(name) for name in ("top", "node", "new", "at", "history"))
+    kind = "all" if options.pop("share") else "both"
     if queries:
         _refuse_flags(["top", "node", "new", "at"], "is for top links, so it cannot go with QUERIES")
+    else:
+        _refuse_flags(["share"], "needs QUERIES")
     if not history:
         usable = inputs.TIME_OPTIONS if queries else ()
         _refuse_flags([name for name in options if name not in usable], "is for reading --history")
@@ -259,7 +278,7 @@ def score(
         given = inputs.read_history(history, result, **options) if history else None
         log = result.network if given is None else given
         if queries:
-            table = result.score(inputs.read_queries(queries, result, log, **options), given, level)
+            table = result.score(inputs.read_queries(queries, result, log, **options), given, level, kind)
         else:
             node = None if node is None else inputs.as_log_labels(pd.Series([node]), log.risk, 0).tolist()[0]
             table = result.top_links(top, node=node, new=new, history=given, time=at, level=level)
@@ -330,6 +349,23 @@ def check(
     click.echo("\n".join(map(console.reword, repr(found).splitlines())))
 
 
+def _program(model: str, formula: str | None, rate: str | None, options: dict[str, Any]) -> Any:
+    if model != "MultiClock":
+        _refuse_flags(["broadcasts"], "is for MultiClock")
+    if model != "DyNAM":
+        _refuse_flags(["rate"], "is for DyNAM")
+    if formula is None and rate is None:
+        _refuse_flags(["covariates"], "needs a --formula that names them, such as 'same(team)'")
+    if model in MODELS:
+        _refuse_flags(["ordinal", "random"], "is for REM and DyNAM")
+        return MODELS[model](**options)
+    _refuse_flags(["dimensions"], "is for the models with a latent space")
+    if formula is None and rate is None:
+        raise click.UsageError(f"{model} needs a --formula, such as 'log1p(inertia) + log1p(reciprocity)'.")
+    options |= {} if options.pop("random", True) else {"random": ()}
+    return gs.REM(formula or "", **options) if model == "REM" else gs.DyNAM(rate or "", formula or "", **options)
+
+
 def _typed() -> dict[str, click.Option]:
     """The options of this run that the user typed."""
     context = click.get_current_context()
@@ -389,6 +425,8 @@ def _report(console: Console, folder: Path, result: gs.Fit, title: str, analysis
 
 
 def _conclude(found: study.Study, out: Path) -> None:
+    if words.has_formula(found):
+        click.echo(found.tables["effects"].to_string(index=False, na_rep="-"))
     for sentence in (words.convergence, words.burstiness, words.checks, words.prediction):
         click.echo(sentence(found))
     click.echo(f"Open {out / files.REPORT}")

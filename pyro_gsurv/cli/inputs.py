@@ -38,7 +38,7 @@ def read_log(
     network = read_events(path, **options)
     if presence or pairs:  # the first reading tells which type their labels must take
         options["presence"] = presence and _presence(presence, network.risk)
-        options["pairs"] = pairs and _dyads(read_columns(pairs, ["source", "target"]), network.risk)
+        options["pairs"] = pairs and dyad_labels(read_columns(pairs, ["source", "target"]), network.risk)
         network = read_events(path, **options)
     size = len(network)
     network = network.merge_runs() if merge_runs else network
@@ -51,13 +51,13 @@ def read_log(
 def read_history(path: Path, fit: Fit, **options: Any) -> TemporalNetwork:
     """A log of the fit's kind, by default in its time zone."""
     fitted = fit.network
-    return read_log(path, directed=fitted.directed, bipartite=fitted.bipartite, **_as_fitted(fit, options))
+    return read_log(path, directed=fitted.directed, bipartite=fitted.bipartite, **as_log_options(fit.network, options))
 
 
 def read_queries(path: Path, fit: Fit, history: TemporalNetwork, **options: Any) -> pd.DataFrame:
     """Rows of source, target and time, in their order. Warns of labels that may be misspelt."""
-    queries = _dyads(read_columns(path, ["source", "target", "time"]), history.risk)
-    queries["time"] = TimeOptions.among(_as_fitted(fit, options)).convert(queries["time"])
+    queries = dyad_labels(read_columns(path, ["source", "target", "time"]), history.risk)
+    queries["time"] = TimeOptions.among(as_log_options(fit.network, options)).convert(queries["time"])
     ends = [queries[end][history.risk.locate(queries[end], side) < 0] for side, end in enumerate(["source", "target"])]
     if unseen := list(dict.fromkeys([*ends[0], *ends[1]])):
         warnings.warn(
@@ -68,8 +68,8 @@ def read_queries(path: Path, fit: Fit, history: TemporalNetwork, **options: Any)
     return queries
 
 
-def read_columns(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
-    """Read these columns of a table beside the log, by name in any letter case, keeping every row in its order."""
+def read_side_table(path: Path) -> pd.DataFrame:
+    """Read a table beside the log, keeping every row in its order."""
     doubts = Doubts()
     try:
         table = read_table(path, PLAIN, doubts)
@@ -77,13 +77,20 @@ def read_columns(path: Path, columns: Sequence[str], optional: Sequence[str] = (
     except ValueError as error:
         error.add_note(f"Flags apply only to a log, so save {path.name} as a plain table: a header and rows, in UTF-8.")
         raise
-    header = [str(name).strip().casefold() for name in table.names]
+    if table.rows.empty:
+        raise ValueError(f"{path.name} has no rows below its header.")
+    names = [str(name).strip() for name in table.names]
+    return pd.concat([table.column(i) for i in range(len(names))], axis=1).set_axis(names, axis=1)
+
+
+def read_columns(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
+    """These columns of `read_side_table`, by name in any letter case."""
+    table = read_side_table(path)
+    header = [name.casefold() for name in table]
     if lacking := [name for name in columns if header.count(name) != 1]:
         needed = " and ".join(f"one column called {name!r}" for name in lacking)
         raise ValueError(f"{path.name} needs {needed}, but its header has {header}.")
-    if table.rows.empty:
-        raise ValueError(f"{path.name} has no rows below its header.")
-    return pd.DataFrame({name: table.column(header.index(name)) for name in [*columns, *optional] if name in header})
+    return pd.DataFrame({name: table.iloc[:, header.index(name)] for name in [*columns, *optional] if name in header})
 
 
 def as_log_labels(cells: pd.Series, risk: RiskSet, side: int) -> pd.Series:
@@ -110,24 +117,30 @@ def number_or_text(text: Any) -> Any:
     return text
 
 
-def _as_fitted(fit: Fit, options: dict[str, Any]) -> dict[str, Any]:
-    """Add the options that the fit settles: its time zone, or that its times are plain numbers."""
-    axis = fit.network.axis
+def as_log_options(log: TemporalNetwork, options: dict[str, Any]) -> dict[str, Any]:
+    """Add the options that a log settles: its time zone, or that its times are plain numbers."""
+    axis = log.axis
     is_plain = not axis.is_datetime and "period" not in options
     return ({"time_format": "number"} if is_plain else {"tz": axis.tz}) | options
 
 
-def _dyads(table: pd.DataFrame, risk: RiskSet) -> pd.DataFrame:
+def dyad_labels(table: pd.DataFrame, risk: RiskSet) -> pd.DataFrame:
     return table.assign(**{end: as_log_labels(table[end], risk, i) for i, end in enumerate(["source", "target"])})
+
+
+def node_labels(table: pd.DataFrame, risk: RiskSet, path: Path) -> pd.Series:
+    """A table's column of nodes, as the log has their labels."""
+    if risk.bipartite and "side" not in table:
+        raise ValueError(f"{path.name} needs a column called 'side', which says 'source' or 'target'.")
+    sides = table["side"] == "target" if risk.bipartite else pd.Series(False, table.index)
+    return pd.concat([as_log_labels(part, risk, int(side)) for side, part in table["node"].groupby(sides)])
 
 
 def _presence(path: Path, risk: RiskSet) -> pd.DataFrame:
     table = read_columns(path, ["node", "side"] if risk.bipartite else ["node"], ["entry", "exit"])
-    sides = table["side"] == "target" if risk.bipartite else pd.Series(False, table.index)
-    nodes = [as_log_labels(part, risk, int(side)) for side, part in table["node"].groupby(sides)]
     bounds = {
         # As objects, so that a blank does not turn whole numbers into floats.
         name: pd.Series([None if cell == "" else number_or_text(cell) for cell in cells], table.index, object)
         for name, cells in table.reindex(columns=["entry", "exit"], fill_value="").items()
     }
-    return table.assign(node=pd.concat(nodes), **bounds)
+    return table.assign(node=node_labels(table, risk, path), **bounds)

@@ -84,7 +84,7 @@ class _Binder:
         self.text = ""  # of the factor in hand
 
     def regressors(self, formula: str) -> Regressors:
-        found = []
+        found: list[Regressor] = []
         for term in parse(formula):
             factors = [self._levels(factor) for factor in term]
             if len(found) + math.prod(map(len, factors)) > MAX_COLUMNS:
@@ -107,7 +107,7 @@ class _Binder:
 
     def _levels(self, factor: Factor) -> list[Regressor]:
         self.text = factor.text
-        name = _covariate_name(factor.tree)
+        name = covariate_name(factor.tree)
         levels = [one for one in self.design.covariates if one.name.startswith(f"{name}: ")] if name else []
         if not levels:
             return [Regressor(factor.text, self._program(factor.tree, None))]
@@ -138,7 +138,7 @@ class _Binder:
                 return *self._program(operand, end), TRANSFORMS[name]
             case ast.Call(ast.Name(name), [first, second], []) if name in PAIRWISE:
                 return *self._program(first, end), *self._program(second, end), PAIRWISE[name]
-            case ast.Call(ast.Name(name), [operand], []) if name in ENDS and _has_statistic(operand):
+            case ast.Call(ast.Name(name), [operand], []) if name in ENDS and has_statistic(operand):
                 return self._program(operand, ENDS[name])
         self._refuse_unknown(tree)
 
@@ -150,7 +150,7 @@ class _Binder:
 
     def _covariate(self, tree: ast.expr) -> Program | None:
         """In the user's own numbers."""
-        name = _covariate_name(tree)
+        name = covariate_name(tree)
         levels = [one for one in self.design.covariates if one.name == name or one.name.startswith(f"{name}: ")]
         if not levels:
             return None
@@ -190,11 +190,13 @@ class _Binder:
 
     def _layer(self, name: str, options: dict[str, Any]) -> Layer:
         kind, line = KINDS[name], self.design.timeline
+        if kind.code == Reads.SELF_LOOP and options:
+            self._refuse("takes no options.")
         if len(options.keys() - {"count"}) > 1:
             self._refuse("can have only one of half_life, window and relation.")
-        if kind.count is None and (unusable := options.keys() & {"count", "relation"}):
+        if kind.counts is None and (unusable := options.keys() & {"count", "relation"}):
             self._refuse(f"depends on the order of events alone, and takes no {min(unusable)}.")
-        count = options.get("count", kind.count or "partners")
+        count = options.get("count", kind.counts or "partners")
         if count not in ("events", "partners"):
             self._refuse(f"must count 'events' or 'partners', not {count!r}.")
         relations = [one.name for one in self.design.covariates if one.is_relation]
@@ -223,7 +225,7 @@ class _Binder:
     def _refuse_unknown(self, tree: ast.expr) -> NoReturn:
         covariates = list(dict.fromkeys(one.name.partition(": ")[0] for one in self.design.covariates))
         function = tree.func.id if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name) else None
-        name = _covariate_name(tree) or function
+        name = covariate_name(tree) or function
         if name is None or name in (*TRANSFORMS, *PAIRWISE, "I"):
             functions = ", ".join([*TRANSFORMS, *PAIRWISE])
             self._refuse(f"cannot be computed. It may use numbers, + - * / **, comparisons, and {functions}.")
@@ -234,7 +236,7 @@ class _Binder:
         self._refuse(f"has the unknown name {name!r}. {_suggest(name, known)}")
 
 
-def _covariate_name(tree: ast.expr) -> str | None:
+def covariate_name(tree: ast.AST) -> str | None:
     """What a covariate would be called if this named one."""
     match tree:
         case ast.Name(name) | ast.Constant(str() as name):
@@ -244,7 +246,7 @@ def _covariate_name(tree: ast.expr) -> str | None:
     return None
 
 
-def _has_statistic(tree: ast.expr) -> bool:
+def has_statistic(tree: ast.expr) -> bool:
     return any(isinstance(node, ast.Name) and node.id in KINDS for node in ast.walk(tree))
 
 

@@ -85,7 +85,7 @@ class Partners:
 
     def _block(self, nodes: np.ndarray, draws: np.ndarray) -> Pairs:
         owner, position = runs(np.zeros_like(draws), draws)
-        weight = np.ones(len(owner))
+        weight: np.ndarray = np.ones(len(owner))
         if self.listed is None:
             return Pairs(owner, self.candidates[position], weight)
         if self.sampling is not None:  # systematic sampling, with a row for each distinct partner

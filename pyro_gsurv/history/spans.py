@@ -101,7 +101,7 @@ def node_spans(context: Context, marks: np.ndarray, start: float, end: float) ->
 
 
 class DyadSpans:
-    """Of the dyads at risk in (start, end]. A sample has every span that a dyad's own mark opens, or a neighbour has."""
+    """Of the dyads at risk in (start, end]. A sample has all neighbours' spans, and all that own marks open."""
 
     def __init__(
         self, context: Context, log: np.ndarray, marks: np.ndarray, start: float, end: float, sampling: Sampling | None

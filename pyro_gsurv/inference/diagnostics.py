@@ -39,6 +39,7 @@ class Diagnostics:
     problems: tuple[str, ...] = ()
     guide: str | None = None
     is_laplace: bool = False
+    widening: float | None = None  # the most by which a formula's interval was widened
     rank_normalised: bool = True  # false in fits of format 1, whose tables keep Pyro's estimates of mixing
 
     @property
@@ -63,6 +64,8 @@ class Diagnostics:
             rows.append(("likelihood", self.likelihood))
         if self.problems or self.method not in unfitted:
             rows.append(("converged", f"NO: {'; '.join(self.problems)}" if self.problems else "yes"))
+        if self.widening is not None:
+            rows.append(("intervals", f"up to {self.widening:.1f} times as wide, for dependence within pairs"))
         if self.min_ess is not None:
             r_hat = "" if self.max_r_hat is None else f", largest R-hat {self.max_r_hat:.3f}"
             divergences = f", {sum(self.diverged)} divergences" if self.diverged else ""

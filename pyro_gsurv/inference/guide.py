@@ -49,7 +49,8 @@ def fisher_start(
     events: int = GUIDE_EVENTS,
     local_scale: np.ndarray | None = None,
 ) -> Optimum:
-    return at._replace(metric=estimate_metric(posterior, at.x, posterior.point, True, rng, events, local_scale))
+    metric = estimate_metric(posterior, at.x, posterior.point, True, rng, events, local_scale, events >= GUIDE_EVENTS)
+    return at._replace(metric=metric)
 
 
 class FisherNormal(AutoContinuous):

@@ -1,4 +1,5 @@
-"""What can go wrong with a fit of a formula: effects that the events do not determine, and a sample that is too small."""
+"""What can go wrong with a formula's fit: effects that the events do not determine, a sample that is too small, and
+intervals that take a pair's events for independent."""
 
 from __future__ import annotations
 
@@ -7,6 +8,7 @@ import torch
 
 from pyro_gsurv.inference.log_posterior import LogPosterior
 from pyro_gsurv.inference.metric import estimate_metric
+from pyro_gsurv.inference.optimise import Optimum
 
 # Effects are measured here as the log factor between the two ends of their regressor's range.
 STEP = 1e-4  # of a finite difference
@@ -74,7 +76,10 @@ def too_rough(posterior: LogPosterior, x: np.ndarray, rng: np.random.Generator) 
     sampling = posterior.sampling
     if sampling is None or not posterior.ranges:
         return []
-    metric, gradient = estimate_metric(posterior, x, posterior.held, False, rng, events=1), posterior.gradient(x)[1]
+    metric, gradient = (
+        estimate_metric(posterior, x, posterior.held, False, rng, events=1, is_precise=True),
+        posterior.gradient(x)[1],
+    )
     posterior.sampling = sampling._replace(width=-(-sampling.width // 2), seed=sampling.seed + 1)
     change = metric.pull(posterior.gradient(x)[1] - gradient)[metric.block]
     posterior.sampling = sampling
@@ -86,6 +91,21 @@ def too_rough(posterior: LogPosterior, x: np.ndarray, rng: np.random.Generator) 
         f"its sample is too small: another moves {name!r} by {shifts.max():.1f} standard deviations; pass "
         f"estimator='exact' or gs.Sampled({4 * sampling.width})"
     ]
+
+
+@torch.no_grad()
+def widened(posterior: LogPosterior, guide: Optimum) -> tuple[Optimum, float]:
+    """The guide with the variance that dependence within pairs adds, and the most that a standard deviation grew by."""
+    metric = guide.metric
+    if not len(metric.block):
+        return guide, 1.0
+    whites = np.zeros((len(metric.block), len(guide.x)))
+    whites[np.arange(len(whites)), metric.block] = 1.0
+    here, *moved = (posterior.run(torch.from_numpy(x))[1].terms[0] for x in (guide.x, *(guide.x + metric.push(whites))))
+    values, vectors = np.linalg.eigh(here.excess_variance(posterior.table.whole, moved))
+    root = metric.root @ (vectors * np.sqrt(1 + values.clip(0))) @ vectors.T
+    growth = np.linalg.norm(root, axis=1) / np.linalg.norm(metric.root, axis=1)
+    return guide._replace(metric=metric._replace(root=root)), float(growth.max())
 
 
 def whitened(noise: np.ndarray) -> np.ndarray:

@@ -264,12 +264,14 @@ def _draw(
         problems = ["its HMC refinement often diverged or stood still; try method='nuts'"] * _is_stuck(chain)
         report = {"min_ess": ess, "diverged": tuple(chain.diverged[kept].tolist()), "refined": True}
         return chain.draws[kept], report | {"problems": problems or too_few_draws(ess)}
-    noise = _centred_noise(size, len(guide.x), rng)
+    noise, report = _centred_noise(size, len(guide.x), rng), {"problems": []}
     if posterior.is_log_linear:
         noise[:, guide.metric.block] = log_linear.whitened(noise[:, guide.metric.block])
+        if posterior.local.any():  # without random effects, the user has asked for the textbook model
+            guide, report["widening"] = log_linear.widened(posterior, guide)
     draws = guide.x + guide.metric.push(noise)
     _redraw_redundant(posterior, draws, rng)
-    return draws, {"problems": []}
+    return draws, report
 
 
 def _redraw_redundant(posterior: LogPosterior, draws: np.ndarray, rng: np.random.Generator) -> None:

@@ -130,10 +130,12 @@ def estimate_metric(
     rng: np.random.Generator,
     events: int = 0,
     local_scale: np.ndarray | None = None,
+    is_precise: bool = False,
 ) -> Metric:
     """Diagonal, or with about this many `events` to estimate it from, full on the sampled sites not per node.
 
-    `local_scale` is a better estimate of the scales outside that block, if there is one.
+    `local_scale` is a better estimate of the scales outside that block, if there is one. `is_precise` asks for a
+    log-linear program's standard deviations, and not just for something to precondition with.
     """
     hessian = _prior_hessian(posterior, x, jacobian)
     prior, information = _prior_curvature(posterior, hessian), _diagonal_information(posterior, x, rng)
@@ -142,7 +144,7 @@ def estimate_metric(
         scale = np.where(posterior.local & (local_scale > 0), local_scale, scale)
     block = np.flatnonzero(~posterior.local & ~posterior.learned & ~frozen & (events > 0))
     if posterior.is_log_linear and events:
-        return _exact_metric(posterior, x, scale, block[~posterior.held[block]], jacobian)
+        return _exact_metric(posterior, x, scale, block[~posterior.held[block]], jacobian, is_precise)
     if not len(block):
         return Metric(scale, block, np.empty((0, 0)), sparse.csc_array((len(x), 0)))
     lean = _lean(posterior, block, scale, hessian)
@@ -166,17 +168,17 @@ def _root(precision: np.ndarray) -> np.ndarray:
 
 
 def _exact_metric(
-    posterior: LogPosterior, x: np.ndarray, scale: np.ndarray, block: np.ndarray, is_for_guide: bool
+    posterior: LogPosterior, x: np.ndarray, scale: np.ndarray, block: np.ndarray, jacobian: bool, is_precise: bool
 ) -> Metric:
     """From the curvature itself. The events' gradients estimate that only if the model is true.
 
     The nodes lean as far as keeps them at their own mode, so the block's precision is that of its marginal.
     """
-    here, nodes = posterior.gradient(x, jacobian=is_for_guide)[1], np.flatnonzero(posterior.local & (scale > 0))
+    here, nodes = posterior.gradient(x, jacobian=jacobian)[1], np.flatnonzero(posterior.local & (scale > 0))
 
     def curvature(direction: np.ndarray) -> np.ndarray:
         step = STEP / max(np.abs(direction[scale > 0] / scale[scale > 0]).max(), STEP)
-        return (here - posterior.gradient(x + step * direction, jacobian=is_for_guide)[1]) / step
+        return (here - posterior.gradient(x + step * direction, jacobian=jacobian)[1]) / step
 
     def among_nodes(white: np.ndarray) -> np.ndarray:
         direction = np.zeros_like(x)
@@ -190,7 +192,7 @@ def _exact_metric(
         bent[row] = curvature(directions[row])
         if len(nodes):
             pull = -bent[row, nodes] * scale[nodes]
-            tolerance = LEAN_TOLERANCE if is_for_guide else ROUGH_LEAN_TOLERANCE
+            tolerance = LEAN_TOLERANCE if is_precise else ROUGH_LEAN_TOLERANCE
             directions[row, nodes] = cg(operator, pull, rtol=tolerance, maxiter=LEAN_STEPS)[0] * scale[nodes]
             bent[row] = curvature(directions[row])
     precision = directions @ bent.T

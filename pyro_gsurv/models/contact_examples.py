@@ -10,17 +10,15 @@ from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.partners import is_among
 from pyro_gsurv.history.spans import covered
 from pyro_gsurv.kernels.current.neighbourhood import PLACE
-from pyro_gsurv.models.contact_training import BATCH, Batch, E, Rows
+from pyro_gsurv.models.contact_training import BATCH, Batch, Rows
 from pyro_gsurv.terms.calendar import Exposure
 from pyro_gsurv.terms.contact_inputs import NodeHistory, logged, usual_rates
 from pyro_gsurv.terms.present import seen_by
 
-MAX_EXAMPLES = int(E("MAXEX", 100_000))  # of each kind. More gain little, and each takes about 8 kB.
-SURE_PLACES = E(
-    "SURE", 8
-)  # so many latest contacts are always taken, and a later one with a chance of this over its place
+MAX_EXAMPLES = 100_000  # of each kind. More gain little, and each takes about 8 kB.
+SURE_PLACES = 8  # so many latest contacts are always taken, and a later one with a chance of this over its place
 FRIEND_CHANCE = 0.25
-STRANGERS = int(E("STRANGERS", 12))  # drawn for each example: uniformly, and from the ends of the latest events
+STRANGERS = 12  # drawn for each example: uniformly, and from the ends of the latest events
 RECENT_EVENTS = (100, 3000)
 QUIET_ROWS = 3  # pieces without an event that are kept, for each with one
 CHUNK = 5000  # examples whose whole neighbourhoods are held at a time
@@ -33,7 +31,7 @@ def _batches(parts: list[Rows], examples: int, size: int, rng: np.random.Generat
     for rows in parts:
         batch, owner = position[rows.owner] % n, position[rows.owner] // n
         order = batch.argsort(stable=True).split(batch.bincount(minlength=n).tolist())
-        dealt.append([Rows(rows.x[own], rows.offset[own], owner[own], rows.count[own]) for own in order])
+        dealt.append([Rows(rows.x[own], rows.offset[own], owner[own], rows.events[own]) for own in order])
     return list(zip(*dealt, strict=True))
 
 
@@ -121,7 +119,8 @@ class Examples:
             draws.append(np.where(stop > 0, recent, self.rng.choice(targets, recent.shape)))
         nodes = np.hstack(draws)
         places = np.sort(ends * (len(ends) + 1) + np.arange(len(ends)))
-        so_far, chance = np.searchsorted(places, nodes * (len(ends) + 1) + stop), 1 / len(targets)
+        so_far = np.searchsorted(places, nodes * (len(ends) + 1) + stop)
+        chance = np.full(nodes.shape, 1 / len(targets))
         for first in firsts:
             within = so_far - np.searchsorted(places, nodes * (len(ends) + 1) + first)
             chance = chance + np.where(stop > 0, within / np.maximum(stop - first, 1), 1 / len(targets))

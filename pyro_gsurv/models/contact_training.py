@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,21 +13,26 @@ import torch
 
 from pyro_gsurv.terms.contact_inputs import FADING, Network
 
+# Chosen on the validation parts of CollegeMsg and Enron, and on simulated logs like the example. The large logs hardly
+# care, and the small ones need priors this tight.
+HIDDEN = 32  # units in each layer; twice as many gained nothing
+PRIOR_SCALE = 0.15  # of the last layers' weights, on standardised features
+HIDDEN_PRECISION = 70.0  # of the hidden weights' prior
+RATE, WARMUP = 0.01, 0.05  # Adam's rate rises for this share of the steps, and then falls to 0
+BATCH, EPOCHS, MIN_STEPS = 256, 10, 200
 
-def E(k, d):
-    return float(os.environ.get(k, d))
+CONSTANT_SCALE = 10.0  # of the weight of the constant, which is all but free
+MOMENTUM, VARIANCE_MOMENTUM, EPSILON = 0.9, 0.99, 1e-6
+TINY = 1e-12  # a weight that has decayed below this is set to 0, as arithmetic on subnormal numbers is slow
+RANGE_TAIL = 0.001  # the share of rows whose inputs are held within the range, at each end
+RANGE_BATCHES, SCALE_ROWS = 40, 5000  # from which the ranges and the scales are taken
+MIN_SCALE = 0.1  # of an input's range, so that standardising does not blow a rare input up
+NEWTON_STEPS, NEWTON_TOLERANCE = 30, 0.05  # the latter is the gain in nats that no longer matters
 
-
-HIDDEN = int(E("HIDDEN", 32))
-PRIOR_SCALE = E("PRIOR", 0.3)  # of the last layers' weights, on standardised features
-CONSTANT_SCALE = 10.0  # of the weight of the constant
-HIDDEN_PRECISION = E("HP", 10)  # of the hidden weights' prior
-RATE = E("LR", 0.01)
-BATCH = int(E("BATCH", 256))
-EPOCHS, MIN_STEPS = E("EPOCHS", 6), int(E("MINSTEPS", 200))
-RANGE_TAIL = E("TAIL", 0.001)  # the share of events whose inputs are held within the range, at each end
-MIN_SCALE = 0.1  # so that standardising does not blow a rare input up
-NEWTON_STEPS, NEWTON_TOLERANCE = int(E("NEWTON", 30)), 0.05  # the latter is the gain in nats that no longer matters
+TEMPERED_FROM = 200
+"""Beyond this many events, n of them count as sqrt(n * this) in the last layers' covariance. That stands for the hidden
+layers' own error, which shrinks more slowly. Without it, 90% intervals on simulated networks of 16,000 events covered
+under half the true probabilities."""
 
 
 class Rows(NamedTuple):
@@ -36,7 +41,7 @@ class Rows(NamedTuple):
     x: torch.Tensor  # logged inputs, and once a network is set up for them, standardised ones
     offset: torch.Tensor
     owner: torch.Tensor  # the example, within the batch
-    count: torch.Tensor  # the events that it had
+    events: torch.Tensor  # how many it had
 
 
 Batch = Sequence[Rows]
@@ -73,17 +78,17 @@ def prior_scales(features: int) -> np.ndarray:
 
 def _new_network(rows: Sequence[Rows], kinds: np.ndarray, rng: np.random.Generator) -> Network:
     """Ranges come from the rows with events too, as those are the few that rates are high for."""
-    x = torch.cat([one.x for one in rows[:: -(-len(rows) // 40)]] + [torch.zeros(0, len(kinds))]).numpy()
-    chosen = torch.cat([one.x[one.count > 0] for one in rows]).numpy()
+    x = torch.cat([one.x for one in rows[:: -(-len(rows) // RANGE_BATCHES)]] + [torch.zeros(0, len(kinds))]).numpy()
+    chosen = torch.cat([one.x[one.events > 0] for one in rows]).numpy()
     samples = [sample for sample in (x, chosen) if len(sample)] or [np.zeros((1, len(kinds)))]
     tails = np.array([np.quantile(sample, [RANGE_TAIL, 1 - RANGE_TAIL], 0) for sample in samples])
     low, high = tails[:, 0].min(0), tails[:, 1].max(0)
-    pooled = np.concatenate([sample[:: -(-len(sample) // 5000)] for sample in samples]).clip(low, high)
+    pooled = np.concatenate([sample[:: -(-len(sample) // SCALE_ROWS)] for sample in samples]).clip(low, high)
     scale = np.maximum(pooled.std(0), MIN_SCALE * np.where(high > low, high - low, 1.0))
     layers = []
     for inputs in (len(kinds), HIDDEN):
         layers += [rng.normal(0, inputs**-0.5, (inputs, HIDDEN)), np.zeros(HIDDEN)]
-    fields = low, high, pooled.mean(0), scale, (kinds == FADING) * E("RESTRAINT", 1), *layers
+    fields = low, high, pooled.mean(0), scale, kinds == FADING, *layers
     return Network(*(torch.tensor(field, dtype=torch.float32) for field in fields))
 
 
@@ -100,6 +105,8 @@ def train(batches: list[Batch], kinds: Sequence[np.ndarray], link: Link, rng: np
     precision = torch.from_numpy(np.concatenate([prior_scales(len(head)) for head in heads]) ** -2)
     with torch.no_grad():
         mean, curvature, converged = _newton(partial(_expansion, networks, batches, link), torch.cat(heads), precision)
+    events = sum(rows.events.sum().item() for batch in batches for rows in batch)
+    curvature = (curvature - precision.diag()) / max(math.sqrt(events / TEMPERED_FROM), 1.0) + precision.diag()
     root = torch.linalg.inv(torch.linalg.cholesky(curvature)).T
     return Trained(networks, mean.numpy(), root.numpy().copy(), losses, converged)
 
@@ -116,13 +123,10 @@ def _descend(
 ) -> tuple[list[torch.Tensor], list[float]]:
     heads = [torch.zeros(1 + len(network.first) + HIDDEN, requires_grad=True) for network in networks]
     hidden = [layer.requires_grad_() for network in networks for layer in network[-4:]]
-    # Each batch bears its share of the priors.
-    groups = [
-        {"params": hidden, "weight_decay": HIDDEN_PRECISION / len(batches)},
-        {"params": heads, "weight_decay": PRIOR_SCALE**-2 / len(batches)},
-    ]
+    precisions = [torch.full((layer.numel(),), HIDDEN_PRECISION) for layer in hidden]
+    precisions += [torch.from_numpy(prior_scales(len(head)) ** -2).float() for head in heads]
+    optimiser = _Adam(hidden + heads, torch.cat(precisions) / len(batches))  # each batch bears its share of the priors
     steps, losses = max(MIN_STEPS, math.ceil(EPOCHS * len(batches))), []
-    optimiser = Adam(groups)
     order = np.concatenate([rng.permutation(len(batches)) for _ in range(-(-steps // len(batches)))])
     for step, number in enumerate(order[:steps]):
         logs = []
@@ -130,44 +134,40 @@ def _descend(
             constant, direct, last = head.split([1, len(network.first), HIDDEN])
             logs.append(constant + rows.x @ direct + network.hidden(rows.x) @ last)
         loss = link(*_joined(batches[number], logs))[0]
-        loss.backward()
-        optimiser.step(RATE * min((step + 1) / (0.05 * steps), 1 - step / steps))
+        optimiser.step(loss, RATE * min((step + 1) / (WARMUP * steps), 1 - step / steps))
         losses.append(loss.item() * len(batches))
         bar.update()
     return [head.detach().double() for head in heads], losses
 
 
-class Adam:
-    """`torch.optim` takes a second to import, which is more than a small log takes to train."""
+class _Adam:
+    """`torch.optim`'s first use imports its compiler, which takes longer than a log of 2,000 events takes to train."""
 
-    def __init__(self, groups: list[dict[str, Any]]) -> None:
-        self.weights = [one for group in groups for one in group["params"]]
-        self.sizes = [one.numel() for one in self.weights]
-        self.decay = torch.cat(
-            [torch.full((one.numel(),), group["weight_decay"]) for group in groups for one in group["params"]]
-        )
-        self.first, self.second = torch.zeros(2, len(self.decay))
+    def __init__(self, weights: list[torch.Tensor], precision: torch.Tensor) -> None:
+        self.weights = weights
+        self.precision = precision
+        self.first, self.second = torch.zeros(2, len(precision))
         self.steps = 0
 
-    @torch.no_grad()
-    def step(self, rate: float) -> None:
+    def step(self, loss: torch.Tensor, rate: float) -> None:
+        gradient = torch.cat([one.ravel() for one in torch.autograd.grad(loss, self.weights)])
         self.steps += 1
-        values = torch.cat([one.ravel() for one in self.weights])
-        gradient = torch.cat([one.grad.ravel() for one in self.weights]) + self.decay * values
-        self.first.lerp_(gradient, 0.1)
-        self.second.lerp_(gradient.square(), 0.01)
-        size = (self.second / (1 - 0.99**self.steps)).sqrt() + 1e-6
-        values -= rate / (1 - 0.9**self.steps) * self.first / size
-        values[values.abs() < 1e-12] = 0
-        for one, value in zip(self.weights, values.split(self.sizes), strict=True):
-            one.copy_(value.view_as(one))
-            one.grad = None
+        with torch.no_grad():
+            values = torch.cat([one.ravel() for one in self.weights])
+            gradient += self.precision * values
+            self.first.lerp_(gradient, 1 - MOMENTUM)
+            self.second.lerp_(gradient.square(), 1 - VARIANCE_MOMENTUM)
+            size = (self.second / (1 - VARIANCE_MOMENTUM**self.steps)).sqrt() + EPSILON
+            values -= rate / (1 - MOMENTUM**self.steps) * self.first / size
+            values[values.abs() < TINY] = 0
+            for one, value in zip(self.weights, values.split([one.numel() for one in self.weights]), strict=True):
+                one.copy_(value.view_as(one))
 
 
 def _expansion(
-    networks: list[Network], batches: list[Batch], link: Link, weights: torch.Tensor, with_curvature: bool
+    networks: list[Network], batches: list[Batch], link: Link, weights: torch.Tensor
 ) -> tuple[float, torch.Tensor, torch.Tensor]:
-    """The loss at these last layers, with its gradient and, if asked for, its Hessian."""
+    """The loss at these last layers, with its gradient and its Hessian."""
     sizes = [1 + len(network.first) + HIDDEN for network in networks]
     loss, gradient, curvature = 0.0, torch.zeros_like(weights), torch.zeros(len(weights), len(weights)).double()
     for batch in batches:
@@ -180,17 +180,16 @@ def _expansion(
         lengths = [len(x) for x in features]
         residuals = (expected - count).float().split(lengths)
         gradient += torch.cat([residual @ x for residual, x in zip(residuals, features, strict=True)])
-        if with_curvature:
-            weighted = [x * mass[:, None] for x, mass in zip(features, expected.float().split(lengths), strict=True)]
-            curvature += torch.block_diag(*(a.T @ b for a, b in zip(weighted, features, strict=True)))
-            if link is softmax:
-                owners = int(owner.max()) + 1
-                sums = [
-                    x.new_zeros(owners, x.shape[1]).index_add_(0, rows.owner, x)
-                    for x, rows in zip(weighted, batch, strict=True)
-                ]
-                means = torch.cat(sums, 1) / torch.zeros(owners).index_add_(0, owner, count).sqrt()[:, None]
-                curvature -= means.T @ means
+        weighted = [x * mass[:, None] for x, mass in zip(features, expected.float().split(lengths), strict=True)]
+        curvature += torch.block_diag(*(a.T @ b for a, b in zip(weighted, features, strict=True)))
+        if link is softmax:
+            owners = int(owner.max()) + 1
+            sums = [
+                x.new_zeros(owners, x.shape[1]).index_add_(0, rows.owner, x)
+                for x, rows in zip(weighted, batch, strict=True)
+            ]
+            means = torch.cat(sums, 1) / torch.zeros(owners).index_add_(0, owner, count).sqrt()[:, None]
+            curvature -= means.T @ means
     return loss, gradient, curvature
 
 
@@ -200,7 +199,7 @@ def _newton(
     """The mode under a Gaussian prior, the curvature there, and whether it was reached."""
     best, step, before = math.inf, torch.zeros_like(weights), weights
     for _ in range(NEWTON_STEPS):
-        loss, gradient, hessian = expand(weights, True)
+        loss, gradient, hessian = expand(weights)
         loss += (precision * weights**2).sum().item() / 2
         if not loss < best:
             step = step / 2

@@ -106,16 +106,23 @@ class FormulaModel(Model):
             raise ValueError(f"random must hold some of 'sender' and 'receiver', not {self.random!r}.")
         object.__setattr__(self, "random", random)
 
-    def _bare_term(self) -> FormulaTerm:
+    def _bare_term(self, context: Context) -> FormulaTerm:
         """With no parameters."""
         raise NotImplementedError
+
+    def _with_loops(self, formula: str, context: Context) -> str:
+        """Self-loops have a rate of their own, which would otherwise pass for an effect of every `same` term."""
+        has_term = any(factor.text == "self_loop" for term in parse(formula) for factor in term)
+        if has_term or not (self.random and context.risk.self_loops):
+            return formula
+        return f"{formula} + self_loop" if parse(formula) else "self_loop"
 
     def _unused(self) -> set[str]:
         absent = [site for end, site in RANDOM.items() if end not in self.random]
         return {*absent, *(f"{site}_scale" for site in absent), *["intercept"] * self.ordinal}
 
     def labels(self, context: Context) -> Axes:
-        formulas = self._bare_term().formulas(context)
+        formulas = self._bare_term(context).formulas(context)
         prefixes = {part: f"{part}: " * (len(formulas) > 1) for part in formulas}
         return {"effect": [prefixes[part] + one.label for part, regressors in formulas.items() for one in regressors]}
 
@@ -128,9 +135,10 @@ class FormulaModel(Model):
 
     def learn(self, context: Context, events: np.ndarray, rng: np.random.Generator, bar: Any) -> dict[str, Any]:
         """The regressors' ranges, among the events and as many random dyads. No seed changes them."""
-        term, log = self._bare_term(), np.concatenate([context.window.past, events])
+        term, log = self._bare_term(context), np.concatenate([context.window.past, events])
         events, rng = events[:: -(-len(events) // RANGE_EVENTS)], np.random.default_rng(0)
-        others = make_events(*(rng.choice(nodes, len(events)) for nodes in context.candidates), events["time"])
+        sources, targets = (rng.choice(nodes, len(events)) for nodes in context.candidates)
+        others = make_events(sources, targets, events["time"])
         queries = np.concatenate([events, others[context.at_risk(others["source"], others["target"], others["time"])]])
         columns = []
         for part, regressors in term.formulas(context).items():
@@ -166,12 +174,17 @@ class REM(FormulaModel):
         )
         receptivity = self._node_effects(data, sample, "receptivity", "receiver" in self.random and directed)
         term = DyadRate(
-            self.formula, effects, intercept, sociality=sociality, receptivity=receptivity, ordinal=self.ordinal
+            self._with_loops(self.formula, data.context),
+            effects,
+            intercept,
+            sociality=sociality,
+            receptivity=receptivity,
+            ordinal=self.ordinal,
         )
         return pyro.sample("events", NetworkProcess([term], data.context), obs=data.events)
 
-    def _bare_term(self) -> FormulaTerm:
-        return DyadRate(self.formula, ordinal=self.ordinal)
+    def _bare_term(self, context: Context) -> FormulaTerm:
+        return DyadRate(self._with_loops(self.formula, context), ordinal=self.ordinal)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -199,7 +212,7 @@ class DyNAM(FormulaModel):
         receptivity = self._node_effects(data, sample, "receptivity", "receiver" in self.random)
         term = ActorRate(
             self.rate,
-            self.choice,
+            self._with_loops(self.choice, data.context),
             effects,
             intercept,
             sociality=sociality,
@@ -208,5 +221,5 @@ class DyNAM(FormulaModel):
         )
         return pyro.sample("events", NetworkProcess([term], data.context), obs=data.events)
 
-    def _bare_term(self) -> FormulaTerm:
-        return ActorRate(self.rate, self.choice, ordinal=self.ordinal)
+    def _bare_term(self, context: Context) -> FormulaTerm:
+        return ActorRate(self.rate, self._with_loops(self.choice, context), ordinal=self.ordinal)

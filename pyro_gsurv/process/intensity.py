@@ -84,7 +84,7 @@ class Intensity:
     def together(self, draws: Sequence[Intensity]) -> Intensity | None:
         """One intensity whose scores have a first dimension for these draws, if its term can do that."""
         term = self.terms[0].together([one.terms[0] for one in draws]) if self.is_whole else None
-        return term and Intensity(self.formula._replace(terms=(term,)), self.context, self.device)
+        return None if term is None else Intensity(self.formula._replace(terms=(term,)), self.context, self.device)
 
     @property
     def is_whole(self) -> bool:

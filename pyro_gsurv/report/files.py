@@ -10,9 +10,9 @@ import pandas as pd
 from pyro_gsurv.report import page, tables, words
 from pyro_gsurv.report.study import PLOTS, TABLES, Study, draw
 
-FIT, REPORT, WORKBOOK = "fit.gsurv", "report.html", "tables.xlsx"
+FIT, LINK_FIT, REPORT, WORKBOOK = "fit.gsurv", "next-contact.gsurv", "report.html", "tables.xlsx"
 NAMES = (
-    *(FIT, REPORT, WORKBOOK),
+    *(FIT, LINK_FIT, REPORT, WORKBOOK),
     *(f"tables/{name}.parquet" for name in ("notes", *TABLES)),
     *(f"plots/{name}.png" for name in PLOTS),
 )
@@ -27,7 +27,9 @@ def write(
     options: str = "",
     reword: Callable[[str], str] = str,
 ) -> None:
-    """Write all but the fit. `warned` may still grow while the plots are drawn; `reword` rewrites the reasons."""
+    """Write all but the main fit. `warned` may still grow while the plots are drawn; `reword` rewrites the reasons."""
+    if study.links is not None:
+        study.links.save(folder / LINK_FIT)
     images = draw(study)
     for name, image in images.items():
         (folder / "plots" / f"{name}.png").write_bytes(image)

@@ -16,7 +16,7 @@ from pyro_gsurv.report.study import Study
 from pyro_gsurv.results.plots import mostly_noise
 
 EFFECTS = 10
-_SHOWN = ("shares", "top_links", "new_links", "prediction")
+_SHOWN = ("effects", "shares", "top_links", "new_links", "prediction")
 
 
 def render(

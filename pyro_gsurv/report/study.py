@@ -18,25 +18,27 @@ from pyro_gsurv.checks import Check, burstiness, require_level
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.evaluation import Evaluation, evaluate
 from pyro_gsurv.inference.diagnostics import ConvergenceWarning
+from pyro_gsurv.models.next_contact import NextContact
 from pyro_gsurv.result import Fit
 from pyro_gsurv.results.interpretation import RATIO_COLUMNS, hazard_ratios
+from pyro_gsurv.statistics.covariates import Learned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TABLES = (
     *("top_links", "new_links", "checks", "burstiness", "prediction", "ranking"),
-    *("shares", "hazards", "hazard_ratios", "embeddings", "parameters"),
+    *("effects", "shares", "hazards", "hazard_ratios", "embeddings", "parameters"),
 )
 PLOTS = ("burstiness", "checks", "prediction", "hazards", "hazard_ratios", "embeddings")
 TRAINING_SHARE = 0.7
-RANKED_SCORES = 3_000_000
+RANKED_SCORES = 6_000_000
 """Ranking costs one score per event and node, so it takes a sample of the events that stays near this many."""
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Link prediction by a second fit, which saw `train` alone."""
+    """Link prediction by a fit of `NextContact` that saw `train` alone."""
 
     name: str
     train: TemporalNetwork
@@ -53,6 +55,7 @@ class Study:
     fit: Fit
     level: float
     seed: int
+    links: Fit | None = None  # of `NextContact`, to the whole log
     check: Check | None = None
     prediction: Prediction | None = None
     ratios: pd.DataFrame | None = None  # the table `hazard_ratios`, with its features and pieces in words
@@ -87,7 +90,7 @@ def analyse(
     held_out: bool = True,
     announce: Callable[[str], None] = lambda step: None,
 ) -> Study:
-    """Interpret a fit, check it, rank its links, and test a second fit of its model on held-out events."""
+    """Interpret a fit, check it, and then rank links by `NextContact` and test that on held-out events."""
     if not fit.diagnostics.is_estimate:
         raise ValueError("A report needs a model fitted to events, but this one's parameters are not estimates.")
     require_level(level)
@@ -96,13 +99,15 @@ def analyse(
     _effects(study)
     announce(f"Checking the model against {replicates:,} simulated logs")
     _checks(study, replicates, max_events)
-    announce("Ranking the links")
-    study.add("top_links", lambda: fit.top_links(top, level=level), "No pair is at risk after the log's end.")
-    study.add(
-        "new_links",
-        lambda: fit.top_links(top, new=True, level=level),
-        "Every pair that is at risk after the log's end has already had an event.",
-    )
+    announce("Fitting NextContact, to rank the links")
+    with study.attempt("top_links", "new_links"):
+        study.links = links = _fit_links(fit, fit.network, "svi" if fit.posterior.size > 1 else "map", seed)
+        study.add("top_links", lambda: links.top_links(top, level=level), "No pair is at risk after the log's end.")
+        study.add(
+            "new_links",
+            lambda: links.top_links(top, new=True, level=level),
+            "Every pair that is at risk after the log's end has already had an event.",
+        )
     with study.attempt("prediction", "ranking"):
         if not held_out:
             raise ValueError("The test on held-out events was switched off.")
@@ -116,6 +121,10 @@ def analyse(
 def _effects(study: Study) -> None:
     fit, level = study.fit, study.level
     study.add("parameters", lambda: fit.summary(level).reset_index(), "This model has no shared parameters.")
+    study.add("effects", lambda: fit.effects(level), "This fit has no feature that varies in the log.")
+    if fit.posterior.intensity().is_whole:
+        study.missing |= dict.fromkeys(("shares", "hazards", "hazard_ratios", "embeddings"), "This model has none.")
+        return
     study.add("shares", lambda: fit.shares(level).reset_index())
     study.add("hazards", lambda: fit.hazards(level), "In this model, rates do not depend on earlier events.")
     with study.attempt("hazard_ratios"):
@@ -142,14 +151,21 @@ def _checks(study: Study, replicates: int, max_events: int | None) -> None:
                 study.plots[plot] = replace(check, measure=replace(check.measure, statistics=statistics)).plot
 
 
+def _fit_links(fit: Fit, network: TemporalNetwork, method: str, seed: int) -> Fit:
+    """With the main fit's covariates."""
+    with warnings.catch_warnings():  # it would read as a warning about the main fit
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        covariates = [Learned(fit.context.covariates, ())]
+        links = fitting.fit(NextContact(), network, method, seed, covariates=covariates, progress=fit.progress)
+    if not links.converged:
+        warnings.warn(
+            "A fit of NextContact, which ranks the links, has not converged.", ConvergenceWarning, stacklevel=4
+        )
+    return links
+
+
 def _predict(fit: Fit, seed: int) -> Prediction:
     network = fit.network
-    if fit.model is None:
-        raise ValueError(
-            "This fit was opened without its program, which a second fit needs. Use gs.evaluate in Python."
-        )
-    if fit.context.covariates or fit.context.design.groups:
-        raise ValueError("This fit has covariates, which a second fit would lack. Use gs.evaluate in Python.")
     try:
         train, test = network.split(TRAINING_SHARE)
         enough = train.time[train.n_past] < train.time[-1]
@@ -157,12 +173,7 @@ def _predict(fit: Fit, seed: int) -> Prediction:
         enough = False
     if not enough:
         raise ValueError("The log has too few distinct times to be cut into an earlier and a later part.")
-    with warnings.catch_warnings():  # it would read as a warning about the main fit
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        early = fitting.fit(fit.model, train, "map", seed, progress=fit.progress)
-    if not early.converged:
-        message = "The second fit, which serves only to test link prediction, has not converged."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    early = _fit_links(fit, train, "map", seed)
     sample = int(np.clip(RANKED_SCORES // len(network.nodes), 300, 5000))
     pairs = evaluate(early, test, network, "paper", seed)
     ranks = evaluate(early, test, network, "ranking", seed, max_events=sample)

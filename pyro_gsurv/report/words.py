@@ -15,6 +15,9 @@ MODELS = {
     "MarkovPWC": "Each pair has a base rate of contact, and its rate also depends on how long ago its own last "
     "event was.",
     "EdgePoisson": "Each pair has a rate of contact of its own, which earlier events do not change.",
+    "REM": "Each pair's rate of contact is multiplied by a factor for each term of a formula.",
+    "DyNAM": "One formula says when a node acts, and another whom it then picks.",
+    "NextContact": "Small neural networks say when a node acts and whom it then picks, from what has happened so far.",
 }
 METHODS = {
     "map": "MAP, which looks for the single most probable value of every parameter",
@@ -63,6 +66,10 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def has_formula(study: Study) -> bool:
+    return "effects" in study.tables and study.fit.posterior.intensity().is_whole
+
+
 def intervals(study: Study) -> str:
     report = study.fit.diagnostics
     if study.fit.posterior.size == 1:
@@ -71,7 +78,11 @@ def intervals(study: Study) -> str:
         f"Intervals are {100 * study.level:g}% credible intervals: if the model is right, the true value lies inside "
         "with about that probability."
     )
-    if report.method == "svi" and not report.refined:
+    if report.widening is not None:
+        text += " The effects' are widened for the dependence among one pair's events."
+    elif has_formula(study):
+        text += " They take all events for independent evidence, which tends to make them too narrow."
+    elif report.method == "svi" and not report.refined:
         text += " They come from an approximation (SVI), which tends to make them too narrow."
     if diverged := sum(report.diverged):
         text += f" The sampler diverged on {diverged:,} of {len(report.diverged):,} draws, which can bias them."
@@ -126,9 +137,9 @@ def checks(study: Study) -> str:
 
 def held_out(found: Prediction) -> str:
     return (
-        f"These figures come from a second fit of {found.name}, by MAP, which saw only the first {len(found.train):,} "
+        f"These figures come from another fit of {found.name}, by MAP, which saw only the first {len(found.train):,} "
         f"events (up to {found.train.end}). It was tested on the other {len(found.test):,}. Each prediction used the "
-        "events before its own time, with no refitting. All other results come from the fit to the whole log."
+        "events before its own time, with no refitting. All other results come from fits to the whole log."
     )
 
 
@@ -139,10 +150,10 @@ def prediction(study: Study) -> str:
         _against(found.pairs.table["auc"], found.name, "AUC"),
         _against(found.ranks.table["mrr"], found.name, "mean reciprocal rank"),
     ]
-    text = f"On held-out events, the model's {parts[0]}. Its {parts[1]}."
+    text = f"On held-out events, {found.name}'s {parts[0]}. Its {parts[1]}."
     ranks = found.ranks.table
     if abs(ranks["mrr"][found.name] - ranks["mrr"].drop(found.name).max()) < ranks["mrr_se"][found.name]:
-        text += " Those two differ by less than the model's standard error."
+        text += " Those two differ by less than its standard error."
     if (size := found.pairs.n_events) < 200:
         text += f" With only {size} test event{'s' * (size != 1)}, these figures could differ much by chance."
     return text + " The fit behind them has not converged." * (not found.converged)

@@ -18,22 +18,23 @@ class Kind(NamedTuple):
     way: int = OUT
     second_way: int = OUT
     networks: tuple[str, ...] = ALL
-    count: str | None = None  # its default, if it counts at all
+    counts: str | None = None  # its default, if it counts at all
     end: int | None = None  # for a statistic of nodes: where a dyad reads it by default
 
 
 KINDS = {
-    "inertia": Kind(Reads.DYAD, OUT, count="events"),
-    "reciprocity": Kind(Reads.DYAD, IN, networks=DIRECTED, count="events"),
-    "out_degree": Kind(Reads.DEGREE, OUT, networks=ORIENTED, count="events", end=SOURCE),
-    "in_degree": Kind(Reads.DEGREE, IN, networks=ORIENTED, count="events", end=TARGET),
-    "degree": Kind(Reads.DEGREE, EITHER, count="events", end=BOTH_ENDS),
+    "inertia": Kind(Reads.DYAD, OUT, counts="events"),
+    "reciprocity": Kind(Reads.DYAD, IN, networks=DIRECTED, counts="events"),
+    "out_degree": Kind(Reads.DEGREE, OUT, networks=ORIENTED, counts="events", end=SOURCE),
+    "in_degree": Kind(Reads.DEGREE, IN, networks=ORIENTED, counts="events", end=TARGET),
+    "degree": Kind(Reads.DEGREE, EITHER, counts="events", end=BOTH_ENDS),
     "transitivity": Kind(Reads.TWO_PATHS, OUT, OUT, ONE_MODE, "partners"),
     "cycle": Kind(Reads.TWO_PATHS, IN, IN, DIRECTED, "partners"),
     "shared_targets": Kind(Reads.TWO_PATHS, OUT, IN, DIRECTED, "partners"),
     "shared_sources": Kind(Reads.TWO_PATHS, IN, OUT, DIRECTED, "partners"),
-    "four_cycles": Kind(Reads.FOUR_CYCLES, networks=("bipartite",), count="partners"),
-    "events": Kind(Reads.EVENTS, count="events"),
+    "four_cycles": Kind(Reads.FOUR_CYCLES, networks=("bipartite",), counts="partners"),
+    "events": Kind(Reads.EVENTS, counts="events"),
+    "self_loop": Kind(Reads.SELF_LOOP, networks=ONE_MODE),
     "recency": Kind(Reads.RECENCY, OUT),
     "reverse_recency": Kind(Reads.RECENCY, IN, networks=DIRECTED),
     "sending_recency": Kind(Reads.NODE_RECENCY, OUT, networks=ORIENTED, end=SOURCE),

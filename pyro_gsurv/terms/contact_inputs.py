@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -26,14 +27,14 @@ LENGTHS = ("short", "medium", "long")
 NEVER = 4  # training windows: the time since something that has not happened
 TIME, COUNT, FADING, PLAIN = range(4)
 """The kinds of input: times since, counts that last, counts that decay, and covariates."""
-NEIGHBOUR_KINDS = [COUNT, COUNT, COUNT, TIME, TIME, COUNT]  # of what `Inputs.of_pairs` adds
+NEIGHBOUR_KINDS = [COUNT, COUNT, COUNT, TIME, TIME, COUNT, COUNT]  # of what `Inputs.of_pairs` adds
 
 
 def _kind(regressor: Regressor) -> int:
     if not regressor.statistics:
         return PLAIN
     first = regressor.statistics[0]
-    if len(regressor.program) > 1:
+    if regressor.program[-1] in (Op.LESS, Op.EQUAL, Op.MULTIPLY):
         return COUNT
     return TIME if first.layer is None else FADING if first.half_life < math.inf else COUNT
 
@@ -44,7 +45,8 @@ class Inputs:
     def __init__(self, context: Context) -> None:
         self.context = context
         lives = [context.half_lives[length] for length in LENGTHS]
-        self.events = [Layer(life) for life in (math.inf, *lives)]
+        between = [math.sqrt(shorter * longer) for shorter, longer in pairwise(lives)]
+        self.events = [Layer(life) for life in (math.inf, *lives, *between)]
         self.partners = [Layer(life, counts_partners=True) for life in (math.inf, *lives[1:])]
         self.node = self._of_node(SOURCE) + self._covariates(0, 1)
         self.pair = self._of_pair() + self._of_node(TARGET) + self._covariates(None, 1)
@@ -72,11 +74,13 @@ class Inputs:
 
     def _of_pair(self) -> Regressors:
         forth, back = Current("recency", None), Current("reverse_recency", None)
-        programs: list[tuple] = [(forth,), (back,), (back, forth, Op.LESS)]
+        programs: list[tuple] = [(forth,), (back,), (forth, back, Op.MIN), (back, forth, Op.LESS)]
         programs += [(Current(name, layer),) for name in ("inertia", "reciprocity") for layer in self.events]
+        programs += [(Current("inertia", layer), Current("reciprocity", layer), Op.ADD) for layer in self.events[:4]]
         for since, sent, received in ((forth, SOURCE, TARGET), (back, TARGET, SOURCE)):  # was it that node's latest?
             programs.append((since, Current("sending_recency", None, sent), Op.EQUAL))
             programs.append((since, Current("receiving_recency", None, received), Op.EQUAL))
+        programs += [(Current("events", layer), 1.0, Op.MULTIPLY) for layer in self.events[1:4]]  # never restrained
         if not self.context.risk.directed:
             programs += [(forth, Current("node_recency", None, end), Op.EQUAL) for end in (SOURCE, TARGET)]
         return self._usable(programs)
@@ -102,7 +106,7 @@ class Inputs:
         out[:, len(self.pair) : -len(NEIGHBOUR_KINDS)] = of_sources[owner]
         place = np.where(found[:, PLACE] > 0, found[:, PLACE] - 1, 2 * MAX_CONTACTS)
         ages = rows["time"] - found[:, PATH_TIME], rows["time"] - found[:, COPY_TIME]
-        added = place, found[:, PATHS], MAX_CONTACTS * found[:, CLOSENESS], *ages, rows["source"] == node
+        added = place, found[:, PATHS], MAX_CONTACTS * found[:, CLOSENESS], *ages, rows["source"] == node, place == 0
         out[:, -len(NEIGHBOUR_KINDS) :] = np.column_stack(added)
         return out
 

@@ -84,7 +84,7 @@ class _Simulation:
 
     def _timestamp(self, now: float) -> np.ndarray:
         """The events of the next one."""
-        context, tick, pairs = self.context, self.context.timeline.tick, set()
+        context, tick, pairs = self.context, self.context.timeline.tick, set[tuple[int, ...]]()
         stamp = self.due.min()
         if tick:
             stamp = min(max(np.ceil(stamp / tick - ON_TICK), np.rint(now / tick) + 1) * tick, context.end)
@@ -92,7 +92,8 @@ class _Simulation:
             source = int(self.due.argmin())
             pairs.add(tuple(map(int, context.risk.orient(source, self._choose(source, stamp)))))
             self._draw(np.array([source]), self.due[source])
-        return make_events(*np.array(sorted(pairs)).T, stamp)
+        sources, targets = np.array(sorted(pairs)).T
+        return make_events(sources, targets, stamp)
 
     def timestamps(self) -> Iterator[np.ndarray]:
         context, now = self.context, self.context.start

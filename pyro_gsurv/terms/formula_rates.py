@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -16,7 +16,8 @@ from pyro_gsurv.history.views import View
 from pyro_gsurv.kernels.autograd import array_of
 from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.statistics.statistic import Statistic
-from pyro_gsurv.terms.formula_rows import Rates, candidates, log_rates, make_rows, rows_at
+from pyro_gsurv.terms.formula_dependence import Choices, excess_variance
+from pyro_gsurv.terms.formula_rows import Parameters, Rates, Rows, Sums, candidates, log_rates, make_rows, rows_at
 from pyro_gsurv.terms.formula_simulation import LogLinear, simulate_ordinal, simulate_timed
 from pyro_gsurv.terms.present import ActorTerm, Decisions, Moments, PresentTerm
 from pyro_gsurv.terms.proposals import Arrivals
@@ -26,8 +27,6 @@ EXACT_ROWS = 12_000_000  # a gradient over so many takes about a tenth of a seco
 MIN_WIDTH = 32
 DECAY_ROWS = 3  # for each span, if statistics decay
 FINENESS = 8  # of the steps that stand for a decaying rate in a compensator, which is then right to about 1% of a gap
-
-Parameters = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
 class Effect(Statistic):
@@ -56,7 +55,7 @@ class FormulaTerm(PresentTerm):
         raise NotImplementedError
 
     def _parameters(self) -> list[Parameters]:
-        """For each formula: its effects, and what each node adds as a source and as a target. No target adds 0."""
+        """For each formula."""
         raise NotImplementedError
 
     def _of_nodes(self, values: torch.Tensor | None) -> torch.Tensor:
@@ -86,7 +85,7 @@ class FormulaTerm(PresentTerm):
         """Of the whole network's rate at each of the view's moments, as if it were timed."""
 
         def compute() -> torch.Tensor:
-            return self._kept(view, "at moments", self._rates_in(view).at_moments).log_totals(*self._parameters()[0])
+            return self._at_moments(view).log_totals(*self._parameters()[0])
 
         return self.setting.shared(("totals", view), compute)
 
@@ -105,8 +104,24 @@ class FormulaTerm(PresentTerm):
     def batch_integral(self, view: View) -> torch.Tensor:
         if self.ordinal or view.offset:  # the first batch has all of it
             return view.zeros().sum()
-        sums = self._kept(view.history, "over window", self._rates_in(view).over_window)
-        return sums.log_totals(*self._parameters()[0]).exp().sum()
+        return self._over_window(view).log_totals(*self._parameters()[0]).exp().sum()
+
+    def _over_window(self, view: View) -> Sums:
+        return self._kept(view.history, "over window", self._rates_in(view).over_window)
+
+    def _at_moments(self, view: View) -> Sums:
+        return self._kept(view, "at moments", self._rates_in(view).at_moments)
+
+    def _choices(self, view: View) -> Choices:
+        """The events of a whole log, as the formula that reads dyads sees them."""
+        raise NotImplementedError
+
+    def excess_variance(self, view: View, moved: Sequence[Self]) -> np.ndarray:
+        here = self._parameters()[-1]
+        steps = [
+            tuple(after - before for after, before in zip(one._parameters()[-1], here, strict=True)) for one in moved
+        ]
+        return excess_variance(self._choices(view), here, steps)
 
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
         total, exposure = torch.zeros_like(times), self.setting.exposure(None)
@@ -178,12 +193,18 @@ class DyadRate(FormulaTerm):
         receiving = self.receptivity if self.setting.context.risk.directed else self.sociality
         return [(self.effects, self.intercept + self._of_nodes(self.sociality), self._of_nodes(receiving))]
 
-    def intensity(self, view: View) -> torch.Tensor:
+    def _own(self, view: View) -> Rows:
         (times, position), regressors = Moments.of(view), self.formulas(view.context)["rate"]
-        rows = self._kept(view, "own", lambda: rows_at(view, regressors, view.source, view.target, times[position]))
-        return self._paced(view, log_rates(rows, *self._parameters()[0]), position).where(
-            view.tensor(view.at_risk), 0.0
-        )
+        return self._kept(view, "own", lambda: rows_at(view, regressors, view.source, view.target, times[position]))
+
+    def intensity(self, view: View) -> torch.Tensor:
+        rates = self._paced(view, log_rates(self._own(view), *self._parameters()[0]), Moments.of(view).position)
+        return rates.where(view.tensor(view.at_risk), 0.0)
+
+    def _choices(self, view: View) -> Choices:
+        if self.ordinal:
+            return Choices(self._own(view), np.ones(len(view)), Moments.of(view).position, self._at_moments(view))
+        return Choices(self._own(view), np.ones(len(view)), None, self._over_window(view))
 
     def outflow(self, outflows: Outflows) -> torch.Tensor:
         view, regressors = outflows.sources, self.formulas(self.setting.context)["rate"]
@@ -252,12 +273,20 @@ class ActorRate(FormulaTerm, ActorTerm):
         rows = self._kept(view, "actors", lambda: rows_at(view, regressors, node, np.full_like(node, -1), time))
         return self._paced(view, log_rates(rows, *self._parameters()[0]), moment)
 
-    def _log_weights(self, view: View) -> tuple[torch.Tensor, torch.Tensor]:
+    def _picked_and_candidates(self, view: View) -> tuple[Rows, Sums]:
         (node, _, time, picked_by, picked), regressors = Decisions.of(view), self.formulas(view.context)["choice"]
-        rows = self._kept(view, "picked", lambda: rows_at(view, regressors, node[picked_by], picked, time[picked_by]))
-        sums = self._kept(view, "candidates", lambda: candidates(view, regressors, node, time, self.setting.sampling))
-        parameters = self._parameters()[1]
+        return (
+            self._kept(view, "picked", lambda: rows_at(view, regressors, node[picked_by], picked, time[picked_by])),
+            self._kept(view, "candidates", lambda: candidates(view, regressors, node, time, self.setting.sampling)),
+        )
+
+    def _log_weights(self, view: View) -> tuple[torch.Tensor, torch.Tensor]:
+        (rows, sums), parameters = self._picked_and_candidates(view), self._parameters()[1]
         return log_rates(rows, *parameters), sums.log_totals(*parameters)
+
+    def _choices(self, view: View) -> Choices:
+        (rows, sums), ends = self._picked_and_candidates(view), self._by_end(view)
+        return Choices(rows, (ends / ends.sum(0)).ravel().numpy(), Decisions.of(view).picked_by, sums)
 
     def needed_width(self, view: View) -> int | None:
         node = Decisions.of(view).node

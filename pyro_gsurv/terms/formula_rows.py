@@ -24,6 +24,10 @@ ROW_BYTES, REGRESSOR_BYTES = 50, 8  # with what a gradient adds
 TOO_MANY = "Fit with the default estimator=, and evaluate on fewer nodes or a shorter window."
 
 
+Parameters = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+"""A formula's effects, and what each node adds as a source and as a target. No target comes last, and adds 0."""
+
+
 class Sums(NamedTuple):
     """Rows, and the points at which they are added up."""
 
@@ -36,6 +40,19 @@ class Sums(NamedTuple):
         parameters = [parameter.cpu() for parameter in (effects, sending, receiving)]
         compiled = partial(log_totals, self.blocks, self.points, self.has_runs)
         return Compiled.apply(compiled, self._in_torch, *parameters).to(effects.device)
+
+    def masses(
+        self, parameters: Parameters, per_point: np.ndarray, log_totals: np.ndarray
+    ) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Each block, with every row's part of its points' totals, times these columns of values at the points."""
+        shift = log_totals.max(initial=-np.inf) if self.has_runs else log_totals
+        running = np.pad((per_point * np.exp(shift - log_totals)[:, None]).cumsum(0), ((1, 0), (0, 0)))
+        for rows in self.blocks:
+            logs = log_rates(rows, *parameters).numpy()
+            if self.has_runs:
+                yield rows, (rows.weight * np.exp(logs - shift))[:, None] * (running[rows.stop] - running[rows.first])
+            else:
+                yield rows, (rows.weight * np.exp(logs - log_totals[rows.first]))[:, None] * per_point[rows.first]
 
     def _in_torch(self, *parameters: torch.Tensor) -> torch.Tensor:
         steps = parameters[0].new_zeros(self.points + 1)

@@ -36,7 +36,7 @@ class LogLinear(NamedTuple):
     receiving: np.ndarray
 
 
-def _runners(context: Context, of_nodes: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _runners(context: Context, of_nodes: bool) -> tuple[np.ndarray, ...]:
     """The sources and targets of all runners, and when each is at risk."""
     sources, targets = context.candidates
     if of_nodes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -117,16 +117,22 @@ class ActorTerm(PresentTerm):
         """That of each picked partner, and for each decision that of all its candidates together."""
         raise NotImplementedError
 
-    def intensity(self, view: View) -> torch.Tensor:
+    def _by_end(self, view: View) -> torch.Tensor:
+        """The rate at which each query's source picks its target and, if undirected, in a second row the reverse."""
         decision = view.tensor(Decisions.of(view).picked_by)
         own, total = self._log_weights(view)
         # A partner who is no candidate yet can outweigh them all.
         chance = (own - torch.maximum(total.index_select(-1, decision), own)).exp()
-        rates: Any = self._rates(view).index_select(-1, decision) * chance
-        if not view.context.risk.directed:
-            forth, back = rates.split([len(view)] * 2, -1)
-            rates = forth + back * view.tensor(view.source != view.target)
-        return rates * view.tensor(view.at_risk)
+        counts = (
+            [view.at_risk]
+            if view.context.risk.directed
+            else [view.at_risk, view.at_risk & (view.source != view.target)]
+        )
+        rates = (self._rates(view).index_select(-1, decision) * chance).unflatten(-1, (len(counts), len(view)))
+        return rates.where(view.tensor(np.stack(counts)), 0.0)
+
+    def intensity(self, view: View) -> torch.Tensor:
+        return self._by_end(view).sum(-2)
 
     @property
     def visits_candidates(self) -> bool:

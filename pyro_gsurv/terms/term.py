@@ -185,6 +185,10 @@ class Term(ModelPart):
         """For a term that `is_whole`: the width of a sample that makes this log's likelihood cheap, unless it is."""
         return None
 
+    def excess_variance(self, view: View, moved: Sequence[Self]) -> np.ndarray:
+        """For a log-linear term: how much more the pairs' scores vary than it expects, along the steps to these."""
+        raise NotImplementedError
+
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
         """The integral of the firing rate from the window's start to each of the sorted `times`."""
         queries, length, gap, edges = self._stretches(view)

@@ -31,6 +31,7 @@ class Reads(IntEnum):
     DEGREE = auto()
     NODE_RECENCY = auto()
     EVENTS = auto()
+    SELF_LOOP = auto()
     COVARIATE = auto()  # `way` is its `Code`, and `second_way` its position
 
 

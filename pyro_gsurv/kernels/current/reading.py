@@ -123,6 +123,8 @@ def _statistic(plan: Plan, tally: Tally, log: np.ndarray, row: Any, u: int, v: i
         return _four_cycles(plan, tally, layer, u, v, time)
     if code == Reads.SHIFT:
         return _recency(plan, layer, tally.times[LAST_EVENT], time) if _is_shift(tally, log, row, u, v) else 0.0
+    if code == Reads.SELF_LOOP:
+        return np.float64(u == v)
     if code == Reads.EVENTS:
         return decayed(tally.total[layer], plan.layers[layer].decay, time - tally.times[LAST_EVENT])
     if edge < 0:  # the rest describe the pair's own events

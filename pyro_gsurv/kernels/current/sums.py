@@ -108,7 +108,8 @@ def log_totals(
 
     def gradients(outer: np.ndarray) -> list[np.ndarray]:
         outer = np.divide(outer, totals, np.zeros(points), where=totals > 0)
-        return list(map(sum, zip(*side_by_side(partial(pull_back, outer), range(len(blocks))), strict=True)))
+        parts = side_by_side(partial(pull_back, outer), range(len(blocks)))
+        return [np.sum(own, 0) for own in zip(*parts, strict=True)]
 
     rates, own_peaks = zip(*side_by_side(predict, blocks), strict=True)
     peaks = np.max(own_peaks, 0)

@@ -117,6 +117,8 @@ def _mark_update(plan: Plan, tally: Tally, layer: int, a: int, b: int, time: flo
                 _mark_node(tally, far, row.end, time)
         elif code == Reads.TWO_PATHS and is_reweighted and a != b:
             _mark_contacts(tally, layer, far, row.second_way, near, SOURCE, time)  # it is the path's first leg
+            if way != row.second_way:  # and both legs of a self-loop's
+                _mark(tally, near, near, time)
             near, far = (b, a) if row.second_way == IN else (a, b)
             _mark_contacts(tally, layer, near, OUT if way == IN else IN, far, TARGET, time)
         elif code == Reads.FOUR_CYCLES and is_reweighted:
