@@ -233,8 +233,8 @@ class Fit:
         ``intensity`` is the dyad's rate of events. ``probability`` is that over the source's rate to the nodes of
         `history` that are fitted, declared or seen by then: if it acts now, is it towards this target? Both are
         posterior means, with ``_low`` and ``_high``, and are 0 for a dyad that is not at risk. ``kind="intensity"`` is
-        much cheaper, and ``level=None`` skips the intervals. ``kind="all"`` adds ``share``, the intensity over the whole
-        network's: if anyone acts now, is it this dyad?
+        much cheaper, and ``level=None`` skips the intervals. ``kind="all"`` adds ``share``, the intensity over the
+        whole network's: if anyone acts now, is it this dyad?
         """
         scoring.require_queries(queries)
         return scoring.score(

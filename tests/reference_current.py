@@ -1,4 +1,4 @@
-"""Current statistics by their definitions, from a plain list of (source, target, time). It shares no code with the package."""
+"""Current statistics by their definitions, from a list of (source, target, time). No code is the package's."""
 
 import math
 

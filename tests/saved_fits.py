@@ -35,8 +35,8 @@ def network(kind, grid=False, loops=False):
     return gs.TemporalNetwork.from_frame(frame, unit="h", tz="Europe/Paris", tick=None if grid else 0, **KINDS[kind])
 
 
-def cases():
-    """By name: the model, the network, and the options of the fit."""
+def cases(version):
+    """Those of a format version, by name: the model, the network, and the options of the fit."""
     covariates = [gs.Sender(PEOPLE, "age"), gs.Same(PEOPLE, "team"), gs.Relation(logs.conversations().head(3), "knows")]
     found = {}
     for kind in KINDS:
@@ -54,6 +54,23 @@ def cases():
     found["refined"] = gs.EdgePoisson(dimensions=1), directed, {"method": "svi", "draws": 20}
     found["nuts"] = gs.EdgePoisson(dimensions=0), directed, {"method": "nuts", "chains": 2, "warmup": 20, "draws": 10}
     found["own-program"] = logs.replies, directed, GUIDE
+    if version < 5:
+        return found
+    # Format 5 has these parts just as format 4 does, so only one of its fits of them is kept.
+    return {"all-clocks-directed": found["all-clocks-directed"]} | current_cases(covariates)
+
+
+def current_cases(covariates):
+    moves = pd.concat([PEOPLE, PEOPLE.head(2).assign(team="c", time="1970-01-10")])
+    changing = [gs.Same(moves, "team"), gs.Period("late", "1970-01-12"), covariates[0]]
+    formula = "log1p(inertia(half_life='2D')) + log1p(degree(window='1D')) + same(team)"
+    found = {}
+    for kind in KINDS:
+        options = GUIDE | {"covariates": changing}
+        found[f"rem-{kind}"] = gs.REM(f"{formula} + late"), network(kind), options
+        found[f"dynam-{kind}"] = gs.DyNAM("sender(age) + late", formula), network(kind, True), options
+        found[f"next-contact-{kind}"] = gs.NextContact(), network(kind), options
+    found["changing"] = gs.MultiClock(dimensions=1), network("directed"), {"method": "map", "covariates": changing}
     return found
 
 
@@ -85,7 +102,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", gs.ConvergenceWarning)
     folder = FOLDER / f"format-{sys.argv[1]}"
     folder.mkdir(parents=True)
-    for name, (model, log, options) in cases().items():
+    for name, (model, log, options) in cases(int(sys.argv[1])).items():
         fit = gs.fit(model, log, progress=False, **options)
         fit.save(folder / f"{name}.gsurv")
         np.savez_compressed(folder / f"{name}.npz", **results(fit))

@@ -58,7 +58,9 @@ def test_fit_writes_every_file_with_the_librarys_numbers(out):
         150,
         "Europe/Paris",
     )
-    expected = fit.top_links()
+    links = gs.load(out / "next-contact.gsurv", progress=False)
+    assert (links.name, len(links.network)) == ("NextContact", 150)
+    expected = links.top_links()
     pd.testing.assert_frame_equal(pd.read_parquet(out / "tables/top_links.parquet"), expected, check_dtype=False)
     sheet = pd.read_excel(out / "tables.xlsx", "top_links", dtype={"source": str}, keep_default_na=False)
     assert sheet["source"].tolist() == expected["source"].tolist()
@@ -69,7 +71,8 @@ def test_fit_writes_every_file_with_the_librarys_numbers(out):
 def test_prediction_comes_from_a_fit_that_did_not_see_the_test(out):
     fit = gs.load(out / "fit.gsurv", progress=False)
     train, test = fit.network.split(0.7)
-    expected = gs.evaluate(gs.fit(fit.model, train, "map", progress=False), test, fit.network).table
+    expected = gs.evaluate(gs.fit(gs.NextContact(), train, "map", progress=False), test, fit.network).table
+    assert expected.loc["NextContact", "score"] == "probability"
     np.testing.assert_allclose(pd.read_parquet(out / "tables/prediction.parquet")["auc"], expected["auc"])
     assert "saw only the first 105 events" in (out / "report.html").read_text("utf-8")
 
@@ -114,6 +117,39 @@ def test_broadcasts_reaches_the_model(gsurv, log, tmp_path, monkeypatch):
     gsurv("fit", log, "--out", tmp_path, "--broadcasts")
     assert [model.broadcasts for model in models] == [True]
     assert "is for MultiClock" in gsurv("fit", log, "--out", tmp_path, "--broadcasts", *QUICK)[2]
+
+
+def test_a_formula_takes_its_covariates_from_files(gsurv, no_plots, log, tmp_path):
+    people = pd.DataFrame({"Who": LABELS, "team": list("aabbab"), "age": [20.5, 31, 42, 53, 24, 35]})
+    pairs = pd.DataFrame({"source": ["007", "NA"], "target": ["1E5", "007"], "time": ["2024-03-04 06:00", None]})
+    days = pd.DataFrame({"time": [None, "2024-03-04 09:00"], "rain": [0, 2.5]})
+    flags = ["--formula", "log1p(inertia) + same(team) + boss", "--rate", "sender(age) + rain", "--method", "map"]
+    for name, table in {"people": people, "boss": pairs, "days": days}.items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+        flags += ["--covariates", tmp_path / f"{name}.csv"]
+    status, said, _ = gsurv("fit", log, "--out", tmp_path / "out", "--replicates", 5, *flags)
+    covariates = [
+        gs.Same(people, "team"),
+        gs.Relation(pairs, "boss"),
+        gs.Sender(people, "age"),
+        gs.Global(days, "rain"),
+    ]
+    expected = gs.fit(gs.DyNAM(flags[3], flags[1]), gs.read_events(log), "map", covariates=covariates).effects()
+    assert (
+        status == 0
+        and "same(team)" in said
+        and "log1p(inertia)</td>" in (tmp_path / "out/report.html").read_text("utf-8")
+    )
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out/tables/effects.parquet"), expected, check_dtype=False)
+    assert gs.load(tmp_path / "out/next-contact.gsurv").context.covariate_names() == [one.name for one in covariates]
+    for wrong, words in (
+        (flags[-2:], "needs a --formula"),
+        (["--formula", "inertia", *flags[-2:]], "uses nothing of days.csv, which gives rain"),
+        (["--formula", "same(floor)"], "No file of --covariates has the column for same(floor)"),
+        (["--formula", "inertia", "--model", "MultiClock"], "can only list covariates"),
+        (["--ordinal"], "is for REM and DyNAM"),
+    ):
+        assert words in gsurv("fit", log, "--out", tmp_path / "other", *wrong)[2]
 
 
 def test_force_keeps_a_files_permissions(gsurv, out, tmp_path):

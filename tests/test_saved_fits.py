@@ -19,11 +19,12 @@ def load(path):
 
 def assert_unchanged(fit, path):
     found = saved_fits.results(fit)
+    tolerance = 1e-4 if fit.name == "NextContact" else 1e-7  # its networks compute in single precision
     with np.load(path.with_suffix(".npz")) as expected:
         assert set(found) == set(expected)
         for name, value in expected.items():
             if value.dtype.kind == "f":
-                np.testing.assert_allclose(found[name], value, rtol=1e-7, atol=1e-10, err_msg=name)
+                np.testing.assert_allclose(found[name], value, rtol=tolerance, atol=tolerance / 1e3, err_msg=name)
             else:
                 np.testing.assert_array_equal(found[name], value, err_msg=name)
 
@@ -46,7 +47,7 @@ def test_a_migrated_fit_can_be_saved_again(name, tmp_path):
 def test_every_format_version_has_its_fits():
     versions = range(1, archive.VERSION + 1)
     assert {(path.parent.name, path.stem) for path in FILES} == {
-        (f"format-{version}", name) for version in versions for name in saved_fits.cases()
+        (f"format-{version}", name) for version in versions for name in saved_fits.cases(version)
     }
 
 

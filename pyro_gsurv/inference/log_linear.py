@@ -35,9 +35,14 @@ def unidentified(posterior: LogPosterior, x: np.ndarray) -> list[str]:
     """At the mode: raise for collinear effects, and give the problem of separated ones."""
     if not posterior.ranges:
         return []
-    names, ranges = zip(*posterior.ranges.values(), strict=True)
+    names, (origins, ranges) = (
+        [name for name, _ in posterior.ranges.values()],
+        np.transpose([x for _, x in posterior.ranges.values()]),
+    )
     units = np.zeros((len(names), len(x)))
     units[np.arange(len(names)), list(posterior.ranges)] = 1 / np.array(ranges)
+    if "intercept" in names:  # it makes up for a regressor that is far from 0, as a year is
+        units -= np.outer(np.array(origins) / ranges, units[names.index("intercept")])
     slope = units @ _slope(posterior, x)
     information = np.array([slope - units @ _slope(posterior, x + STEP * unit) for unit in units]) / STEP
     values, vectors = np.linalg.eigh((information + information.T) / 2)
@@ -45,10 +50,13 @@ def unidentified(posterior: LogPosterior, x: np.ndarray) -> list[str]:
     weak = vectors[:, values < WEAK + STEP * values.max()]
     if not weak.size:
         return []
-    here = _log_likelihood(posterior, x)
+    here, is_effect = _log_likelihood(posterior, x), np.array(names) != "intercept"
 
     def is_flat(direction: np.ndarray) -> bool:
-        return _log_likelihood(posterior, x + FAR * direction / np.abs(direction).max() @ units) > here - LEVEL
+        # A flat prior lets a separated effect run far out, so the way back may be long.
+        step = direction / np.abs(direction).max()
+        reach = FAR + max(-step @ (x[list(posterior.ranges)] * ranges * is_effect), 0.0) / (step @ step)
+        return _log_likelihood(posterior, x + reach * step @ units) > here - LEVEL
 
     def named(direction: np.ndarray) -> list[str]:
         return [

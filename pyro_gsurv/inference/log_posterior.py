@@ -128,7 +128,7 @@ class LogPosterior:
         self.held = np.repeat([bool(site["infer"].get("hold")) for site in sites], self.sizes)
         self.point = np.repeat([bool(site["infer"].get("point")) for site in sites], self.sizes)
         self.nuisance = self.held | np.repeat([bool(site["infer"].get("nuisance")) for site in sites], self.sizes)
-        self.ranges = {  # by coordinate: an effect's name, and the range of its regressor
+        self.ranges = {  # by coordinate: an effect's name, and its regressor's origin and range
             slot.place.start + i: named
             for slot, site in zip(self.slots, sites, strict=True)
             for i, named in enumerate(site["infer"].get("ranges", dict)().items())

@@ -71,7 +71,7 @@ class Examples:
         chance = np.where(count > 0, 1.0, min(QUIET_ROWS * busy / len(count), 1.0))
         kept = np.flatnonzero((length > 0) & (self.rng.random(len(count)) < chance * min(MAX_EXAMPLES / busy, 1.0)))
         x = self._logged(self.nodes.inputs_of(row[kept], piece[kept]), self.inputs.node_kinds)
-        offset = np.log(length[kept] / chance[kept] * usual_rates(context, self.nodes.middles)[piece[kept]])
+        offset = np.log(length[kept]) + np.log(usual_rates(context, self.nodes.middles)[piece[kept]] / chance[kept])
         rows = _rows(x, offset, np.arange(len(kept)), count[kept])
         return _batches([rows], len(kept), BATCH * (1 + QUIET_ROWS), self.rng)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,9 +16,9 @@ from pyro_gsurv.terms.contact_inputs import FADING, Network
 # care, and the small ones need priors this tight.
 HIDDEN = 32  # units in each layer; twice as many gained nothing
 PRIOR_SCALE = 0.15  # of the last layers' weights, on standardised features
-HIDDEN_PRECISION = 70.0  # of the hidden weights' prior
+HIDDEN_PRECISION, SMALL_LOG = 70.0, 1500  # of the hidden weights' prior. It falls as the root of any more events.
 RATE, WARMUP = 0.01, 0.05  # Adam's rate rises for this share of the steps, and then falls to 0
-BATCH, EPOCHS, MIN_STEPS = 256, 10, 200
+BATCH, EPOCHS, MIN_STEPS = 256, 12, 200
 
 CONSTANT_SCALE = 10.0  # of the weight of the constant, which is all but free
 MOMENTUM, VARIANCE_MOMENTUM, EPSILON = 0.9, 0.99, 1e-6
@@ -105,10 +104,15 @@ def train(batches: list[Batch], kinds: Sequence[np.ndarray], link: Link, rng: np
     precision = torch.from_numpy(np.concatenate([prior_scales(len(head)) for head in heads]) ** -2)
     with torch.no_grad():
         mean, curvature, converged = _newton(partial(_expansion, networks, batches, link), torch.cat(heads), precision)
-    events = sum(rows.events.sum().item() for batch in batches for rows in batch)
-    curvature = (curvature - precision.diag()) / max(math.sqrt(events / TEMPERED_FROM), 1.0) + precision.diag()
+    curvature = (curvature - precision.diag()) / max(
+        math.sqrt(_events(batches) / TEMPERED_FROM), 1.0
+    ) + precision.diag()
     root = torch.linalg.inv(torch.linalg.cholesky(curvature)).T
     return Trained(networks, mean.numpy(), root.numpy().copy(), losses, converged)
+
+
+def _events(batches: list[Batch]) -> float:
+    return sum(rows.events.sum().item() for batch in batches for rows in batch)
 
 
 def _joined(batch: Batch, logs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
@@ -123,7 +127,8 @@ def _descend(
 ) -> tuple[list[torch.Tensor], list[float]]:
     heads = [torch.zeros(1 + len(network.first) + HIDDEN, requires_grad=True) for network in networks]
     hidden = [layer.requires_grad_() for network in networks for layer in network[-4:]]
-    precisions = [torch.full((layer.numel(),), HIDDEN_PRECISION) for layer in hidden]
+    precision = HIDDEN_PRECISION / math.sqrt(max(_events(batches) / SMALL_LOG, 1.0))
+    precisions = [torch.full((layer.numel(),), precision) for layer in hidden]
     precisions += [torch.from_numpy(prior_scales(len(head)) ** -2).float() for head in heads]
     optimiser = _Adam(hidden + heads, torch.cat(precisions) / len(batches))  # each batch bears its share of the priors
     steps, losses = max(MIN_STEPS, math.ceil(EPOCHS * len(batches))), []

@@ -60,7 +60,7 @@ class NextContact(Model):
     }
 
     def __call__(self, data: Data) -> torch.Tensor:
-        """λ_uv = calendar · exp(rate · features_u) · softmax over v of (neighbour · features_uv, or stranger · features_v)."""
+        """λ_uv = calendar · exp(rate · features_u) · softmax_v(neighbour · features_uv, or stranger · features_v)."""
         sample, own = Sampler(self, data), data.context.design.own
         calendar = Calendar(weekly=own["weekly"], daily=own["daily"]) if "daily" in own else None
         term = ContactRate(sample("rate"), sample("neighbour"), sample("stranger"), calendar)

@@ -29,7 +29,7 @@ class Recipe(NamedTuple):
     needs: tuple[str, ...] = ()  # other sites' dimensions, without which it has no use
     ridges: Callable[[Context, Axes], Mapping[str, Any]] | None = None  # see `ridges`
     redundant: Callable[[Context, Axes], Mapping[str, Any]] | None = None  # likewise
-    ranges: Callable[[Context, Axes], Mapping[str, float]] | None = None  # of effects' regressors, by their names
+    ranges: Callable[[Context, Axes], Mapping[str, Any]] | None = None  # by effect: its regressor's origin and range
     start: Callable[[Data, Axes], np.ndarray] | None = None  # where fitting begins, in place of the prior's centre
 
     def over(self, *dimensions: str, **options: Any) -> Recipe:

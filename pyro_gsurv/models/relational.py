@@ -35,13 +35,18 @@ def _bounds(context: Context, names: list[str]) -> np.ndarray:
     return np.array([context.design.own.get(f"range of {name}", (0.0, 1.0)) for name in names]).reshape(-1, 2).T
 
 
-def _ranges(context: Context, axes: Axes) -> dict[str, float]:
-    low, high = _bounds(context, axes["effect"])
-    return dict(zip(axes["effect"], (high - low).tolist(), strict=True))
+def _ranges(context: Context, axes: Axes) -> dict[str, tuple[float, float]]:
+    """Each regressor's value nearest to 0, as far as the intercept makes up for that, and its range."""
+    rows = zip(axes["effect"], *_bounds(context, axes["effect"]), strict=True)
+    return {
+        name: (0.0 if name.startswith("choice: ") else max(low, 0) + min(high, 0), high - low)
+        for name, low, high in rows
+    }
 
 
 def _effects(context: Context, axes: Axes) -> Any:
-    return dist.Normal(as_tensor(0.0), SCALE / as_tensor(list(_ranges(context, axes).values())))
+    low, high = _bounds(context, axes["effect"])
+    return dist.Normal(as_tensor(0.0), as_tensor(SCALE / (high - low)))
 
 
 def _intercept(of_nodes: bool) -> Recipe:
@@ -56,10 +61,10 @@ def _intercept(of_nodes: bool) -> Recipe:
         return dist.Normal(as_tensor(mean(context)), as_tensor(SCALE * math.hypot(1, *distances)))
 
     return Recipe(
-        f"Normal(log(events per {'node' if of_nodes else 'dyad'} and unit), {SCALE:g}), wider if a regressor is far from 0",
+        f"Normal(log(events per {'node' if of_nodes else 'dyad'} and unit), {SCALE:g}), wider for terms far from 0",
         prior,
         infer=EXACT_START,
-        ranges=lambda context, axes: {"intercept": 1.0},
+        ranges=lambda context, axes: {"intercept": (0.0, 1.0)},
         start=lambda data, axes: np.array(mean(data.context)),
     )
 
@@ -204,7 +209,7 @@ class DyNAM(FormulaModel):
         parse(self.choice)
 
     def __call__(self, data: Data) -> torch.Tensor:
-        """λ_uv = exp(intercept + effects · rate_u + sociality_u) · softmax over v of (effects · choice_uv + receptivity_v)."""
+        """λ_uv = exp(intercept + effects · rate_u + sociality_u) · softmax_v(effects · choice_uv + receptivity_v)."""
         sample = Sampler(self, data)
         intercept = 0.0 if self.ordinal else sample("intercept")
         effects = sample("effects")

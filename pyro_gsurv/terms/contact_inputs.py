@@ -34,13 +34,17 @@ def _kind(regressor: Regressor) -> int:
     if not regressor.statistics:
         return PLAIN
     first = regressor.statistics[0]
-    if regressor.program[-1] in (Op.LESS, Op.EQUAL, Op.MULTIPLY):
+    if regressor.program[-1] in (Op.LESS, Op.EQUAL) or not first.ends:
         return COUNT
     return TIME if first.layer is None else FADING if first.half_life < math.inf else COUNT
 
 
 class Inputs:
-    """Of a node, and of a node with one of its neighbours."""
+    """Of a node, and of a node with one of its neighbours.
+
+    The network's traffic is one only at the shorter half-lives, at which every night shows a lull. At a longer one a log
+    is often quiet only at its start, when all are strangers, and a later lull would be taken for that.
+    """
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -80,7 +84,10 @@ class Inputs:
         for since, sent, received in ((forth, SOURCE, TARGET), (back, TARGET, SOURCE)):  # was it that node's latest?
             programs.append((since, Current("sending_recency", None, sent), Op.EQUAL))
             programs.append((since, Current("receiving_recency", None, received), Op.EQUAL))
-        programs += [(Current("events", layer), 1.0, Op.MULTIPLY) for layer in self.events[1:4]]  # never restrained
+        programs += [(Current("events", layer),) for layer in self.events[1:3]]
+        for layer in (self.events[2], self.events[-1]):  # how little the whole network repeats itself just now
+            dyads = Current("events", layer._replace(counts_partners=True))
+            programs.append((dyads, 1.0, Op.ADD, Current("events", layer), 1.0, Op.ADD, Op.DIVIDE))
         if not self.context.risk.directed:
             programs += [(forth, Current("node_recency", None, end), Op.EQUAL) for end in (SOURCE, TARGET)]
         return self._usable(programs)
