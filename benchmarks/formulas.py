@@ -17,8 +17,8 @@ import pyro_gsurv as gs
 
 CLASSIC = "inertia + reciprocity + transitivity"
 LOGGED = "log1p(inertia) + log1p(reciprocity) + log1p(transitivity)"
-NETWORKS, NODES, EVENTS = 100, 25, 1500
-LABEL_FITS, LABELS_PER_FIT = 6, 4  # of each kind
+NETWORKS, NODES, EVENTS = 60, 25, 1500
+LABEL_FITS, LABELS_PER_FIT = 5, 4  # of each kind
 SEEDS = 5
 
 

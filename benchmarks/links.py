@@ -31,7 +31,7 @@ def paper():
         network = LOGS[name]()
         train, _, test = network.split(0.7, 0.15)
         fits = [gs.fit(model, train, progress=False) for model in (gs.EdgePoisson(), gs.MarkovPWC())]
-        columns[name] = gs.evaluate(fits, test, network).table["auc"]
+        columns[name] = gs.evaluate(fits, test, network, score="intensity").table["auc"]
     return pd.DataFrame(columns).round(4)
 
 

@@ -37,7 +37,11 @@ def network(kind, grid=False, loops=False):
 
 def cases(version):
     """Those of a format version, by name: the model, the network, and the options of the fit."""
-    covariates = [gs.Sender(PEOPLE, "age"), gs.Same(PEOPLE, "team"), gs.Relation(logs.conversations().head(3), "knows")]
+    covariates = [
+        gs.Sender(PEOPLE, "age"),
+        gs.Same(PEOPLE, "team"),
+        gs.Relation(logs.conversations().iloc[:3, :2], "knows"),
+    ]
     found = {}
     for kind in KINDS:
         for name, model in MODELS.items():

@@ -96,7 +96,7 @@ def test_a_period_in_which_the_rate_triples_is_found(model):
         (lambda: gs.Sender(PEOPLE.assign(time=None), "rank"), "several values for 0 at one time"),
         (lambda: gs.Sender(PEOPLE.rename(columns={"time": "when"}), "rank"), "If it changes, name its time="),
         (lambda: gs.Group(PEOPLE, "rank"), "cannot change"),
-        (lambda: gs.Relation(FRIENDS, "friend"), "no values to change between"),
+        (lambda: gs.Relation(FRIENDS, "friend"), "another column may say how it changes"),
         (lambda: gs.Relation(FRIENDS.assign(end=9), "friend", value="close"), "'end' seems to hold times"),
         (lambda: gs.Relation(pd.DataFrame({"a": [0], "b": [1], "met": pd.Timestamp(0)}), "f"), "'met' seems to hold"),
         (lambda: gs.Global(FRIENDS.dropna(), "close"), "no value before 2"),

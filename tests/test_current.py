@@ -102,6 +102,7 @@ def test_transforms_interactions_and_categories():
         (lambda: gs.REM("inertia(halflife=3)"), "Did you mean half_life"),
         (lambda: gs.REM("same(team)"), r"covariates=\[gs.Same\(table, 'team'\)\]"),
         (lambda: gs.REM("inertia +"), "cannot be read"),
+        (lambda: gs.REM("*".join("abcdefghijklmnopqrstuvwxyz")), "at most 10 of"),
         (lambda: gs.REM("y ~ inertia"), "one sum of terms"),
         (lambda: gs.REM("inertia - 1"), "removes the intercept"),
         (lambda: gs.REM("os.getcwd()"), "cannot be computed"),

@@ -9,7 +9,7 @@ import numpy as np
 from pyro_gsurv.data import RiskSet
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.kernels.codes import CHANGE
-from pyro_gsurv.kernels.covariates import Covariates, list_key
+from pyro_gsurv.kernels.covariates import Covariates
 from pyro_gsurv.statistics.columns import Column, always
 
 
@@ -31,8 +31,8 @@ def list_changes(columns: Sequence[Column], risk: RiskSet, line: Timeline) -> np
 
 
 def covariate_table(columns: Sequence[Column], changes: np.ndarray, risk: RiskSet, line: Timeline) -> Covariates:
-    key = getattr(list_key, "py_func", list_key)
-    keys = key(len(risk), changes["column"], changes["source"], changes["target"])
+    shape = max(len(columns), 1), len(risk) + 1, len(risk) + 1
+    keys = np.ravel_multi_index((changes["column"], changes["source"] + 1, changes["target"] + 1), shape)
     order = np.argsort(keys, kind="stable")
     return Covariates(
         directed=bool(risk.directed),

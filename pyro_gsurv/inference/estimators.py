@@ -24,6 +24,7 @@ class Sampled:
     """Estimates the base rate's sum over dyads, and takes the events and spells a batch at a time.
 
     Each step takes every dyad of the `width` most active nodes, and about `width` random ones for each other node.
+    A formula model draws one sample for the whole fit, with about `width` strangers for each choice or change.
     """
 
     width: int = 256

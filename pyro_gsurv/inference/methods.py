@@ -103,12 +103,16 @@ def infer(program: Program, data: Data, settings: Settings) -> tuple[Data, Infer
                 problems += log_linear.unidentified(posterior, at.x)
             else:
                 at = _default_guide(posterior, estimator, settings, problems, rng, bar)
-            x = at.x[None]
+            x, widening = at.x[None], None
+            # Without random effects the user has asked for the textbook model, and with a chain for its own posterior.
+            has_random_effects = posterior.is_log_linear and posterior.local.any()
+            if has_random_effects and method == "svi" and not _refines(posterior, estimator, settings):
+                at, widening = log_linear.widened(posterior, at)
             if method != "map":
                 guide = partial(FisherNormal.at, program, at._replace(losses=()), ~posterior.learned)
                 x, report = _draw(posterior, at, size, estimator, settings, rng, bar)
             draws = {name: value.numpy().copy() for name, value in posterior.values(torch.from_numpy(x)).items()}
-            report["is_laplace"] = bool(laplace)
+            report |= {"is_laplace": bool(laplace), "widening": widening}
         if not at.converged:
             problems.insert(0, f"it was still improving after {at.steps} steps; raise max_steps=")
         if isinstance(estimator, Contrastive):
@@ -264,14 +268,12 @@ def _draw(
         problems = ["its HMC refinement often diverged or stood still; try method='nuts'"] * _is_stuck(chain)
         report = {"min_ess": ess, "diverged": tuple(chain.diverged[kept].tolist()), "refined": True}
         return chain.draws[kept], report | {"problems": problems or too_few_draws(ess)}
-    noise, report = _centred_noise(size, len(guide.x), rng), {"problems": []}
+    noise = _centred_noise(size, len(guide.x), rng)
     if posterior.is_log_linear:
         noise[:, guide.metric.block] = log_linear.whitened(noise[:, guide.metric.block])
-        if posterior.local.any():  # without random effects, the user has asked for the textbook model
-            guide, report["widening"] = log_linear.widened(posterior, guide)
     draws = guide.x + guide.metric.push(noise)
     _redraw_redundant(posterior, draws, rng)
-    return draws, report
+    return draws, {"problems": []}
 
 
 def _redraw_redundant(posterior: LogPosterior, draws: np.ndarray, rng: np.random.Generator) -> None:

@@ -51,7 +51,7 @@ class Model:
 
     def _title(self) -> str:
         options = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "priors"}
-        words = (f"{name}={getattr(value, '__name__', value)}" for name, value in options.items())
+        words = (f"{name}={getattr(value, '__name__', repr(value))}" for name, value in options.items())
         return f"{type(self).__name__}({', '.join(words)})"
 
     def __repr__(self) -> str:

@@ -34,6 +34,8 @@ PLOTS = ("burstiness", "checks", "prediction", "hazards", "hazard_ratios", "embe
 TRAINING_SHARE = 0.7
 RANKED_SCORES = 6_000_000
 """Ranking costs one score per event and node, so it takes a sample of the events that stays near this many."""
+RANKED_EVENTS = (200, 5000)  # the fewest and the most
+UNDIRECTED_COST = 20  # of a score or a probability, for which every node then weighs its own neighbours
 
 
 @dataclass(frozen=True)
@@ -174,8 +176,10 @@ def _predict(fit: Fit, seed: int) -> Prediction:
     if not enough:
         raise ValueError("The log has too few distinct times to be cut into an earlier and a later part.")
     early = _fit_links(fit, train, "map", seed)
-    sample = int(np.clip(RANKED_SCORES // len(network.nodes), 300, 5000))
-    pairs = evaluate(early, test, network, "paper", seed)
+    cost = len(network.nodes) * (1 if network.directed else UNDIRECTED_COST)
+    sample = int(np.clip(RANKED_SCORES // cost, *RANKED_EVENTS))
+    is_cheap = network.directed or cost * len(np.unique(test.time[test.n_past :])) <= 3 * RANKED_SCORES
+    pairs = evaluate(early, test, network, "paper", seed, score="probability" if is_cheap else "share")
     ranks = evaluate(early, test, network, "ranking", seed, max_events=sample)
     return Prediction(early.name, train, test, early.converged, pairs, ranks)
 

@@ -187,11 +187,8 @@ class Scorer:
         nodes, first, count = self._partners(queries, seen) if probability else np.zeros((3, len(seen)), np.int64)
         dense = self.intensities[0].visits_candidates
         rules = _broadcast_rules(self.intensities) if probability and not dense else None
-        together, own_rows = (
-            self.intensities[0].together(self.intensities),
-            self.intensities[0].terms[0].rows_per_source,
-        )
-        sizes = 1 + is_new * (count + own_rows * (1 + count))
+        together = self.intensities[0].together(self.intensities)
+        sizes = 1 + is_new * count + self._own_rows(queries["time"], is_new, count)
         cost = np.cumsum(sizes / BLOCK_ROWS + len(self.intensities) * (sizes if together else 1) / BLOCK_VALUES)
         for rows in np.split(np.arange(len(queries)), np.flatnonzero(np.diff(cost.astype(np.int64))) + 1):
             is_new[rows[0]] = True
@@ -214,6 +211,12 @@ class Scorer:
                     evaluate, self.intensities[1:], "Scoring", False, group=group, in_process=self.in_process
                 )
             yield np.concatenate(results, 1)
+
+    def _own_rows(self, time: np.ndarray, is_new: np.ndarray, partners: np.ndarray | int) -> np.ndarray:
+        """What a term holds of its own for each query. If its partners choose too, they do so once at each time."""
+        first = self.intensities[0]
+        choosers = is_new + first.visits_candidates * partners * (np.diff(time, prepend=np.nan) != 0)
+        return first.terms[0].rows_per_source * choosers
 
     def _views(
         self, history: History, parts: list[tuple[np.ndarray, np.ndarray, Detail]], rules: BroadcastRules | None = None
@@ -238,12 +241,14 @@ class Scorer:
     def rows(self, sources: np.ndarray, raw: np.ndarray, targets: np.ndarray, draws: int) -> Iterator[np.ndarray]:
         """Mean intensities in model time, from each source at its time to all `targets`. The times are sorted."""
         time, seen = self.encode(raw)
-        step = max(1, BLOCK_ROWS // 2 // len(targets))
+        cost = np.cumsum(2 * len(targets) + self._own_rows(time, np.ones(len(time), bool), len(targets)))
         picks = np.unique(np.linspace(0, len(self.intensities) - 1, draws).round().astype(int))
         history, picked = History(self.context, self.intensities[0].request), [self.intensities[i] for i in picks]
         together = picked[0].together(picked)
-        for first in range(0, len(sources), step):
-            u, t, before = (np.repeat(column[first : first + step], len(targets)) for column in (sources, time, seen))
+        for rows in (
+            np.split(np.arange(len(time)), np.flatnonzero(np.diff(cost // BLOCK_ROWS)) + 1) if len(time) else ()
+        ):
+            u, t, before = (np.repeat(column[rows], len(targets)) for column in (sources, time, seen))
             queries = make_events(u, np.tile(targets, len(u) // len(targets)), t)
             (view,) = self._views(history, [(queries, before, Detail.SHARES)])
             total = together.rate(view).sum(0) if together else sum((one.rate(view) for one in picked), view.zeros())

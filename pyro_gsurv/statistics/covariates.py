@@ -277,10 +277,10 @@ class Relation(Covariate):
         x = np.ones(len(table)) if value is None else _column(table, value).to_numpy(float)
         self.values, self.target_values = pd.Series(x, pd.Index(u)), pd.Series(x, pd.Index(v))
         self.times, self.target_times = None if time is None else table[time], None
-        if time is not None and value is None and table.duplicated([u.name, v.name]).any():
+        if time is not None and value is None and len(ends) > 2 and table.duplicated([u.name, v.name]).any():
             raise ValueError(
-                f"The relation {name!r} lists a pair at several times, but has no values to change between. Name their "
-                "column with value=, or keep each pair's first row."
+                f"The relation {name!r} lists a pair at several times, so another column may say how it changes. Name "
+                "that with value=, or drop the other columns."
             )
 
     def _refuse_clashes(self, risk: RiskSet, *times: np.ndarray | None) -> None:

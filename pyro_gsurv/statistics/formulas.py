@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import re
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 MAX_LENGTH = 10_000  # characters, which is hundreds of terms
+MAX_CROSSINGS, MAX_POWER = 10, 3  # of * and **, which multiply the terms before they can be counted
 
 
 class Factor(NamedTuple):
@@ -27,8 +29,10 @@ def parse(formula: Any) -> tuple[tuple[Factor, ...], ...]:
 @lru_cache
 def _parse(formula: str) -> tuple[tuple[Factor, ...], ...]:
     import formulaic  # it takes a tenth of a second
+    from formulaic.parser.algos import tokenize
 
     try:
+        _refuse_explosion(formula, list(tokenize(formula)))
         terms = formulaic.Formula(formula, _ordering="none") if formula else None
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         raise ValueError(f"The formula {formula!r} cannot be read: {str(error).splitlines()[0]}") from error
@@ -39,6 +43,18 @@ def _parse(formula: str) -> tuple[tuple[Factor, ...], ...]:
     if "1" not in map(str, terms):
         raise ValueError(f"The formula {formula!r} removes the intercept. A rate needs one, and a choice has none.")
     return tuple(tuple(_factor(formula, factor) for factor in term.factors) for term in terms if str(term) != "1")
+
+
+def _refuse_explosion(formula: str, tokens: list[Any]) -> None:
+    operators = [token.token for token in tokens if token.kind.name == "OPERATOR"]
+    powers = [after.token for token, after in pairwise(tokens) if token.token in ("**", "^")]
+    if sum(map(operators.count, ("*", "**", "^"))) > MAX_CROSSINGS or any(
+        x.isdecimal() and int(x) > MAX_POWER for x in powers
+    ):
+        raise ValueError(
+            f"The formula {formula!r} may have at most {MAX_CROSSINGS} of * and **, and powers up to {MAX_POWER}. Write "
+            "interactions with a colon, and arithmetic inside I()."
+        )
 
 
 def _factor(formula: str, factor: Any) -> Factor:
