@@ -141,7 +141,9 @@ def test_a_formula_takes_its_covariates_from_files(gsurv, no_plots, log, tmp_pat
         and "log1p(inertia)</td>" in (tmp_path / "out/report.html").read_text("utf-8")
     )
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out/tables/effects.parquet"), expected, check_dtype=False)
-    assert gs.load(tmp_path / "out/next-contact.gsurv").context.covariate_names() == [one.name for one in covariates]
+    assert set(gs.load(tmp_path / "out/next-contact.gsurv").context.covariate_names()) == {
+        one.name for one in covariates
+    }
     for wrong, words in (
         (flags[-2:], "needs a --formula"),
         (["--formula", "inertia", *flags[-2:]], "uses nothing of days.csv, which gives rain"),

@@ -160,7 +160,8 @@ def test_a_fit_that_knows_the_truth_is_perfect_by_the_score_that_is_named(dateti
     net = TemporalNetwork.from_frame(frame, unit="s" if datetimes else None)
     train, validation, _ = dyglib_split(net)
     fit = ByLabels(train, lambda source, target: 1.0 + (target == (source + 1) % 500))
-    assert evaluate(fit, validation, net).table.loc["Model"].tolist() == ["intensity", 1, 1]
+    assert evaluate(fit, validation, net, score="intensity").table.loc["Model"].tolist() == ["intensity", 1, 1]
+    assert evaluate(fit, validation, net).table.loc["Model"].tolist()[:2] == ["probability", 0]
     assert set(fit.asked[0].time) == set(validation.to_frame().time)
     assert evaluate(fit, validation, net, "ranking").table.loc["Model", "mrr"] == 1
     table = evaluate(fit, validation, net, "dyglib").table.xs("Model", level="method")

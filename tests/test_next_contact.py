@@ -108,8 +108,8 @@ def test_it_finds_nothing_in_noise():
 def test_a_score_sees_only_earlier_events_and_the_top_links_see_the_last():
     fit, log = fitted("directed"), network("directed")
     queries = log.to_frame().iloc[100:110]
-    cut = queries["time"].max()
-    changed = pd.concat([log.to_frame().query("time < @cut"), log.to_frame().query("time >= @cut")[1::2]])
+    frame, cut = log.to_frame(), queries["time"].max()
+    changed = pd.concat([frame[frame["time"] < cut], frame[frame["time"] >= cut][1::2]])
     with pytest.warns(UserWarning, match="the fit saw"):
         other = fit.score(queries, gs.TemporalNetwork.from_frame(changed, nodes=log.nodes), kind="all")
     pd.testing.assert_frame_equal(other, fit.score(queries, kind="all"), rtol=1e-4)

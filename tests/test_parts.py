@@ -51,6 +51,8 @@ BUILT_IN = {  # by the name that each has in saved fits: the arguments of `gs.co
         {"contexts": DIRECTED},
     ),
     "broadcast": (gs.Broadcast(STEPS, [1.0, 3.0], [2.0, 1.0]), {"contexts": DIRECTED}),
+    "dyad rate": (gs.DyadRate("ab_ba + cycle(window=2)", [1.5, 0.3], -2.0), {"contexts": DIRECTED}),
+    "actor rate": (gs.ActorRate("receiving_recency(window=1)", "sending_rank", [1.0, 2.0]), {"contexts": DIRECTED}),
 }
 
 
@@ -62,8 +64,9 @@ def test_a_part_of_ones_own_conforms(name):
     assert table["process"].nunique() == 4 and {"direct sum", "time rescaling"} <= set(table["test"])
 
 
-@pytest.mark.parametrize("name", sorted(set(PARTS) - {"feature"}))
+@pytest.mark.parametrize("name", sorted(set(PARTS) - {"feature", "contact rate"}))
 def test_every_built_in_part_conforms(name):
+    """Features are below, and `NextContact`'s term, which needs learned networks, is with that model's tests."""
     part, options = BUILT_IN[name]
     assert gs.conformance(part, **options)["passed"].all()
 

@@ -71,7 +71,7 @@ def test_everything_about_the_log_and_the_model_is_restored(tmp_path, kind):
         pairs=frame[["source", "target"]],
     )
     people = pd.DataFrame({"node": nodes, "age": np.arange(6.0), "team": list("aabbcc")})
-    covariates = [gs.Sender(people, "age"), gs.Same(people, "team"), gs.Relation(frame.head(3), "knows")]
+    covariates = [gs.Sender(people, "age"), gs.Same(people, "team"), gs.Relation(frame.iloc[:3, :2], "knows")]
     model = gs.MultiClock(dimensions=1, priors={"offset": dist.StudentT(4.0, -2.0, 0.1)})
     fit = logs.fit(model, network, "prior", draws=2, covariates=covariates)
     fit.save(tmp_path / "fit")

@@ -24,7 +24,7 @@ class Predictor(Protocol):
         """The training network."""
 
     def score(self, queries: pd.DataFrame, *, history: TemporalNetwork, kind: Any, level: None) -> pd.DataFrame:
-        """Return the column `kind` for each row of source, target and time: intensity, probability or share."""
+        """Return `intensity` or `share` for each row of source, target and time, or `probability` for "both"."""
 
     def destination_scores(self, sources: Any, times: Any, *, history: TemporalNetwork) -> Iterator[np.ndarray]:
         """Yield consecutive blocks of intensities, with a row per query and a column per node of `history`."""
@@ -93,7 +93,7 @@ def score(name: str, fit: Predictor, task: Task, queries: Links, column: str) ->
             "time": history.axis.decode(history.time[moment]),
         }
     )
-    scored = fit.score(frame, history=history, kind=column, level=None)
+    scored = fit.score(frame, history=history, kind="both" if column == "probability" else column, level=None)
     scores = np.zeros(len(queries))
     scores[inside] = _numbers(name, scored[column].to_numpy(float))[inverse]
     return scores

@@ -52,8 +52,8 @@ def _refuse_explosion(formula: str, tokens: list[Any]) -> None:
         x.isdecimal() and int(x) > MAX_POWER for x in powers
     ):
         raise ValueError(
-            f"The formula {formula!r} may have at most {MAX_CROSSINGS} of * and **, and powers up to {MAX_POWER}. Write "
-            "interactions with a colon, and arithmetic inside I()."
+            f"The formula {formula!r} may have at most {MAX_CROSSINGS} of * and **, and powers up to {MAX_POWER}. "
+            "Write interactions with a colon, and arithmetic inside I()."
         )
 
 

@@ -42,8 +42,8 @@ def _kind(regressor: Regressor) -> int:
 class Inputs:
     """Of a node, and of a node with one of its neighbours.
 
-    The network's traffic is one only at the shorter half-lives, at which every night shows a lull. At a longer one a log
-    is often quiet only at its start, when all are strangers, and a later lull would be taken for that.
+    The network's traffic is one only at the shorter half-lives, at which every night shows a lull. At a longer one a
+    log is often quiet only at its start, when all are strangers, and a later lull would be taken for that.
     """
 
     def __init__(self, context: Context) -> None:
