@@ -116,6 +116,16 @@ def test_a_score_sees_only_earlier_events_and_the_top_links_see_the_last():
     assert set(fit.top_links(1).iloc[0, :2]) == set(log.to_frame().iloc[-1, :2])
 
 
+def test_a_change_of_covariates_is_no_event():
+    """One that changes nothing leaves every score as it was."""
+    log = network("directed")
+    people = pd.DataFrame({"node": log.nodes, "age": np.arange(len(log.nodes)) % 3})
+    tables = people, pd.concat([people, people.assign(time=log.end + 20)])
+    queries = log.to_frame().tail(5).assign(time=log.end + 20.01)
+    fits = (logs.fit(gs.NextContact(), log, covariates=[gs.Receiver(table, "age")]) for table in tables)
+    pd.testing.assert_frame_equal(*(fit.score(queries, log, kind="all") for fit in fits), rtol=1e-3)
+
+
 def test_a_busy_pair_in_a_simulation_is_held_back():
     """Far beyond any count in training, a pair's rate falls as its count rises."""
     fit, log = fitted("directed"), network("directed")

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import shlex
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,16 +18,35 @@ import pandas as pd
 import pyro_gsurv as gs
 from pyro_gsurv.checks import STATISTICS
 from pyro_gsurv.cli import covariates, flags, inputs
+from pyro_gsurv.cli.options import (
+    ANALYSIS,
+    CAP,
+    COMMON,
+    COUNT,
+    FILE,
+    FOLDER,
+    FORMULA_MODELS,
+    LEVEL,
+    METHOD,
+    MODELS,
+    PLACE,
+    READING,
+    REPLICATES,
+    SAVED,
+    SEED,
+    SHARE,
+    TABLE,
+    TIME,
+    TOP,
+    model_option,
+    option,
+    record,
+    refuse_flags,
+    together,
+    typed_options,
+)
 from pyro_gsurv.cli.staging import handling, staged
 from pyro_gsurv.report import files, study, tables, words
-
-MODELS = {"MultiClock": gs.MultiClock, "MarkovPWC": gs.MarkovPWC, "EdgePoisson": gs.EdgePoisson}
-FORMULA_MODELS = ("REM", "DyNAM")
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-PLACE = click.Path(path_type=Path)
-TIME = inputs.number_or_text
-COUNT = click.IntRange(min=1)
-SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
 @dataclass
@@ -75,93 +93,9 @@ class Console:
         return result
 
 
-def _column(text: str | int) -> str | int:
-    return int(text) if isinstance(text, str) and text.removeprefix("-").isdecimal() else text
-
-
-def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def decorate(command: Any) -> Any:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     """Leave out flags that were not given, so that the defaults are the library's."""
     return {name: value for name, value in options.items() if value is not None and value != ()}
-
-
-def _quiet(context: click.Context, option: click.Parameter, value: bool) -> None:
-    context.obj.quiet = value
-
-
-def _model(*more: str) -> Callable[[Any], Any]:
-    return option(
-        "--model",
-        type=click.Choice([*MODELS, *more], case_sensitive=False),
-        metavar="NAME",
-        default="MultiClock",
-        help=f"{', '.join(['MultiClock', *more])}, or the paper's MarkovPWC or EdgePoisson.",
-    )
-
-
-option = click.option
-READING = _together(
-    option("--source", type=_column, metavar="COLUMN", help="A name, or a position from 0. Found if it is clear."),
-    option("--target", type=_column, metavar="COLUMN", multiple=True, help="As --source. Repeat it for To and Cc."),
-    option(
-        "--time", type=_column, metavar="COLUMN", multiple=True, help="Twice for a date, and a clock or --unit since."
-    ),
-    option("--count", type=_column, metavar="COLUMN", help="How many rows each row stands for."),
-    option("--unit", help="Read numeric times as datetimes in this unit: s, ms, D, ..."),
-    option("--origin", type=TIME, metavar="TIME", help="What --unit counts from; by default 1970."),
-    option("--tz", metavar="ZONE", help="The time zone, such as Europe/Paris."),
-    option("--dayfirst/--monthfirst", default=None, help="How to read 01/02/2024."),
-    option("--time-format", metavar="LAYOUT", help="A strptime layout such as %Y%m%d, or excel, or number."),
-    option("--period", type=click.Choice(["day", "month"]), help="Keep only the date or the month of each time."),
-    option("--ambiguous", type=click.Choice(["first", "second"]), help="For the hour when clocks go back."),
-    option("--start", type=TIME, metavar="TIME", help="Earlier events are history, and are not modelled."),
-    option("--end", type=TIME, metavar="TIME", help="Later events are left out."),
-    option("--tick", type=TIME, metavar="LENGTH", help="The time grid, such as 20s, or 0 for none."),
-    option("--self-loops/--no-self-loops", default=None, help="Whether a node can contact itself."),
-    option("--presence", type=FILE, help="A table of node, entry and exit. It also declares silent nodes."),
-    option("--pairs", type=FILE, help="A table of source and target: the only pairs at risk."),
-    option("--drop-simultaneous", is_flag=True, help="Drop events that share a timestamp, as the paper does."),
-    option("--merge-runs", is_flag=True, help="Make each run of consecutive ticks one event."),
-    option("--where", metavar="CONDITION", multiple=True, help="Read only rows such as 'type == email'."),
-    option("--drop-missing", is_flag=True, default=None, help="Leave out rows with an empty cell, and count them."),
-    option("--missing", metavar="TEXT", multiple=True, help="A cell that stands for no value, such as -1."),
-    option("--list-sep", metavar="TEXT", help="What separates several targets in a cell, or '' for nothing."),
-    option("--extra-cells", type=click.Choice(["first", "last"]), help="Where rows differ in length from the header."),
-    option("--sep", metavar="CHARACTER", help="What separates cells."),
-    option("--header/--no-header", default=None, help="Whether the first row holds names."),
-    option("--skiprows", type=click.IntRange(min=0), metavar="N", help="Lines to ignore at the top."),
-    option("--comment", metavar="CHARACTERS", help="What starts a comment line; by default # and %."),
-    option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    option("--encoding", help="Of a text file; by default utf-8."),
-    option("--sheet", type=_column, metavar="SHEET", help="Of a workbook: a name, or a position from 0."),
-)
-COMMON = _together(
-    option("--force", is_flag=True, help="Replace earlier results. Other files are never touched."),
-    option("--quiet", is_flag=True, expose_value=False, callback=_quiet, help="Hide steps and progress bars."),
-)
-SEED = option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="Fixes every random draw.")
-LEVEL = option("--level", type=SHARE, metavar="SHARE", default=0.9, help="Of the intervals.")
-TOP = option("--top", type=COUNT, metavar="N", default=20, help="How many top links to list.")
-CAP = option("--max-events", type=COUNT, metavar="N", help="A replicate's cap; by default 5 times the log's events.")
-REPLICATES = option("--replicates", type=click.IntRange(1, 10**6), metavar="N", default=100, help="Logs to simulate.")
-METHOD = option(
-    "--method", type=click.Choice(["svi", "map", "nuts"]), default="svi", help="map is fast, with no intervals."
-)
-ANALYSIS = _together(
-    *(SEED, LEVEL, TOP, REPLICATES, CAP),
-    option("--held-out/--no-held-out", default=True, help="Test link prediction, with one more fit."),
-)
-FOLDER = option("--out", type=PLACE, metavar="DIR", required=True, help="The folder for the results.")
-TABLE = option("--out", type=PLACE, metavar="FILE", help="Write the table to this .xlsx or .parquet file.")
-SAVED = click.argument("saved", metavar="FIT", type=FILE)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110})
@@ -177,7 +111,7 @@ def gsurv(context: click.Context) -> None:
 
 @gsurv.command()
 @option("--out", type=PLACE, metavar="DIR", default="gsurv-demo", help="The folder for the results.")
-@_together(_model(), METHOD, ANALYSIS, COMMON, click.pass_obj)
+@together(model_option(), METHOD, ANALYSIS, COMMON, click.pass_obj)
 def demo(console: Console, out: Path, force: bool, model: str, method: str, **analysis: Any) -> None:
     """Run the whole job on a built-in, simulated log. It needs no network."""
     with staged(out, files.NAMES, force, keep=files.FIT) as folder:
@@ -187,7 +121,7 @@ def demo(console: Console, out: Path, force: bool, model: str, method: str, **an
 
 
 @gsurv.command()
-@_together(click.argument("file", type=FILE), FOLDER, _model(*FORMULA_MODELS), METHOD)
+@together(click.argument("file", type=FILE), FOLDER, model_option(*FORMULA_MODELS), METHOD)
 @option(
     "--formula", metavar="TERMS", help="Such as 'inertia + same(team)'. It fits a REM, unless --model says otherwise."
 )
@@ -209,7 +143,7 @@ def demo(console: Console, out: Path, force: bool, model: str, method: str, **an
 @option("--max-steps", type=COUNT, metavar="N", help="For each optimiser.")
 @option("--estimator", type=click.Choice(["auto", "exact"]), help="auto estimates a large network's likelihood.")
 @option("--device", help="Where torch computes, such as cuda.")
-@_together(ANALYSIS, COMMON, click.pass_obj)
+@together(ANALYSIS, COMMON, click.pass_obj)
 def fit(console: Console, file: Path, out: Path, force: bool, model: str, method: str, **options: Any) -> None:
     """Fit a model to a log, check it, score links and write a report.
 
@@ -222,22 +156,22 @@ def fit(console: Console, file: Path, out: Path, force: bool, model: str, method
 
     analysis = take("seed", "level", "top", "replicates", "max_events", "held_out")
     inference = take("draws", "refine", "chains", "warmup", "max_steps", "estimator", "device")
-    formula, rate, tables = options.pop("formula"), options.pop("rate"), options.pop("covariates")
-    if "model" not in _typed() and (formula or rate) is not None:
+    formula, rate, sides = options.pop("formula"), options.pop("rate"), options.pop("covariates")
+    if "model" not in typed_options() and (formula or rate) is not None:
         model = "REM" if rate is None else "DyNAM"
     program = _program(model, formula, rate, take("dimensions", "broadcasts", "ordinal", "random"))
-    with staged(out, files.NAMES, force, [file, options["presence"], options["pairs"], *tables], files.FIT) as folder:
+    with staged(out, files.NAMES, force, [file, options["presence"], options["pairs"], *sides], files.FIT) as folder:
         options = _given(options)
         network = inputs.read_log(file, **options)
         formulas = [text for text in (formula, rate) if text]
-        given = covariates.read_covariates(tables, formulas, network, options, only=model in MODELS)
+        given = covariates.read_covariates(sides, formulas, network, options, only=model in MODELS)
         result = _fit(console, folder, program, network, method, analysis["seed"], covariates=given, **inference)
         found = _report(console, folder, result, file.name, analysis)
     _conclude(found, out)
 
 
 @gsurv.command()
-@_together(SAVED, FOLDER, ANALYSIS, COMMON, click.pass_obj)
+@together(SAVED, FOLDER, ANALYSIS, COMMON, click.pass_obj)
 def report(console: Console, saved: Path, out: Path, force: bool, **analysis: Any) -> None:
     """Write the tables, plots and report of a saved fit."""
     with staged(out, files.NAMES, force) as folder:
@@ -248,13 +182,13 @@ def report(console: Console, saved: Path, out: Path, force: bool, **analysis: An
 
 
 @gsurv.command()
-@_together(SAVED, click.argument("queries", type=FILE, required=False), TABLE, LEVEL, TOP)
+@together(SAVED, click.argument("queries", type=FILE, required=False), TABLE, LEVEL, TOP)
 @option("--node", metavar="LABEL", help="List the top links of this source.")
 @option("--new", is_flag=True, help="List only pairs that have had no event.")
 @option("--at", type=TIME, metavar="TIME", help="When to rank the links; by default just after the log ends.")
 @option("--share", is_flag=True, help="Add each query's share of the whole network's rate.")
 @option("--history", type=FILE, help="The whole log, if it has grown since the fit. The options below read it.")
-@_together(READING, COMMON, click.pass_obj)
+@together(READING, COMMON, click.pass_obj)
 def score(
     console: Console, saved: Path, queries: Path | None, out: Path | None, force: bool, level: float, **options: Any
 ) -> None:
@@ -266,12 +200,12 @@ def score(
     top, node, new, at, history = (options.pop(name) for name in ("top", "node", "new", "at", "history"))
     kind = "all" if options.pop("share") else "both"
     if queries:
-        _refuse_flags(["top", "node", "new", "at"], "is for top links, so it cannot go with QUERIES")
+        refuse_flags(["top", "node", "new", "at"], "is for top links, so it cannot go with QUERIES")
     else:
-        _refuse_flags(["share"], "needs QUERIES")
+        refuse_flags(["share"], "needs QUERIES")
     if not history:
         usable = inputs.TIME_OPTIONS if queries else ()
-        _refuse_flags([name for name in options if name not in usable], "is for reading --history")
+        refuse_flags([name for name in options if name not in usable], "is for reading --history")
     with ExitStack() as stack:
         place = _file(stack, out, tables.SUFFIXES, force, [saved, queries, history])
         result, options = console.load(saved), _given(options)
@@ -297,7 +231,7 @@ def score(
 @option("--start", type=TIME, metavar="TIME", help="Begin from nothing at this time.")
 @option("--end", type=TIME, metavar="TIME", help="By default, the end of the fitted log.")
 @option("--continue", "onward", is_flag=True, help="Continue the fitted log until --end.")
-@_together(SEED, CAP, COMMON, click.pass_obj)
+@together(SEED, CAP, COMMON, click.pass_obj)
 def simulate(console: Console, saved: Path, out: Path, force: bool, replicates: int, onward: bool, **how: Any) -> None:
     """Simulate logs from a saved fit.
 
@@ -305,7 +239,7 @@ def simulate(console: Console, saved: Path, out: Path, force: bool, replicates: 
     capped replicate hit the limit on events, and ends early.
     """
     if onward:
-        _refuse_flags(["start"], "begins from nothing, so it cannot go with --continue")
+        refuse_flags(["start"], "begins from nothing, so it cannot go with --continue")
     with ExitStack() as stack:
         place, result = _file(stack, out, tables.SUFFIXES, force, [saved]), console.load(saved)
         networks = result.simulate(replicates, history=result.network if onward else None, **how)
@@ -330,7 +264,7 @@ def simulate(console: Console, saved: Path, out: Path, force: bool, replicates: 
 @TABLE
 @option("--plot", type=PLACE, metavar="FILE", help="Write the plot to this .png, .pdf or .svg file.")
 @option("--level", type=SHARE, metavar="SHARE", default=0.95, help="Of the bands. p up to 1 - level is rejected.")
-@_together(REPLICATES, SEED, CAP, COMMON, click.pass_obj)
+@together(REPLICATES, SEED, CAP, COMMON, click.pass_obj)
 def check(
     console: Console, saved: Path, out: Path | None, plot: Path | None, force: bool, replicates: int, **how: Any
 ) -> None:
@@ -351,46 +285,19 @@ def check(
 
 def _program(model: str, formula: str | None, rate: str | None, options: dict[str, Any]) -> Any:
     if model != "MultiClock":
-        _refuse_flags(["broadcasts"], "is for MultiClock")
+        refuse_flags(["broadcasts"], "is for MultiClock")
     if model != "DyNAM":
-        _refuse_flags(["rate"], "is for DyNAM")
+        refuse_flags(["rate"], "is for DyNAM")
     if formula is None and rate is None:
-        _refuse_flags(["covariates"], "needs a --formula that names them, such as 'same(team)'")
+        refuse_flags(["covariates"], "needs a --formula that names them, such as 'same(team)'")
     if model in MODELS:
-        _refuse_flags(["ordinal", "random"], "is for REM and DyNAM")
+        refuse_flags(["ordinal", "random"], "is for REM and DyNAM")
         return MODELS[model](**options)
-    _refuse_flags(["dimensions"], "is for the models with a latent space")
+    refuse_flags(["dimensions"], "is for the models with a latent space")
     if formula is None and rate is None:
         raise click.UsageError(f"{model} needs a --formula, such as 'log1p(inertia) + log1p(reciprocity)'.")
     options |= {} if options.pop("random", True) else {"random": ()}
     return gs.REM(formula or "", **options) if model == "REM" else gs.DyNAM(rate or "", formula or "", **options)
-
-
-def _typed() -> dict[str, click.Option]:
-    """The options of this run that the user typed."""
-    context = click.get_current_context()
-    options = {str(one.name): one for one in context.command.params if isinstance(one, click.Option)}
-    typed = click.core.ParameterSource.COMMANDLINE
-    return {name: one for name, one in options.items() if context.get_parameter_source(name) == typed}
-
-
-def _refuse_flags(names: Sequence[str], reason: str) -> None:
-    for name, typed in _typed().items():
-        if name in names:
-            raise click.UsageError(f"{'/'.join(typed.opts + typed.secondary_opts)} {reason}.")
-
-
-def _record() -> str:
-    """The typed options that can change a result. Files go by name, as a report travels."""
-    values, parts = click.get_current_context().params, []
-    for name, typed in _typed().items():
-        if name in ("out", "force", "quiet", "seed"):
-            continue
-        if typed.is_flag:
-            parts.append((typed.opts if values[name] else typed.secondary_opts)[0])
-        for value in [] if typed.is_flag else values[name] if typed.multiple else [values[name]]:
-            parts += [typed.opts[0], value.name if isinstance(value, Path) else str(value)]
-    return shlex.join(parts)
 
 
 def _file(
@@ -420,7 +327,7 @@ def _report(console: Console, folder: Path, result: gs.Fit, title: str, analysis
     for name, reason in found.missing.items():
         console.step(f"Not computed: {name}. {console.reword(reason)}")
     console.step("Writing the tables, plots and report")
-    files.write(folder, found, title, console.warned, _record(), console.reword)
+    files.write(folder, found, title, console.warned, record(), console.reword)
     return found
 
 

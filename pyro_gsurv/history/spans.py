@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyro_gsurv.data.events import make_events
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.dyads import BLOCK
 from pyro_gsurv.design.timeline import Timeline
@@ -95,6 +96,7 @@ def _source_marks(marks: np.ndarray, step: np.ndarray, steps: int, sources: np.n
 def node_spans(context: Context, marks: np.ndarray, start: float, end: float) -> Spans:
     """Of every node, whether it is at risk or not, in order of their starts."""
     marks, step, edges = _steps(context.timeline, marks, start, end)
+    marks = make_events(np.maximum(marks["source"], marks["target"]), ANY, marks["time"])  # at either end
     own = _source_marks(marks, step, len(edges) - 1, np.arange(len(context.risk)))
     node, step = own.in_time_order()
     return Spans(node, np.full(len(node), -1), edges[step], edges[own.next(node, step + 1)], np.ones(len(node)))

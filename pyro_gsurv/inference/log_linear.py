@@ -15,9 +15,8 @@ STEP = 1e-4  # of a finite difference
 WEAK = 0.25  # information below this leaves a factor uncertain by e**2. One event on an indicator gives 1.
 FAR, LEVEL = 10.0, 0.5  # a likelihood that falls by less than LEVEL over such a move is flat
 PART = 0.1  # an effect with less than this share of the largest in a direction is not named
-MAX_SHIFT = (
-    0.7  # standard deviations. A sample of half the width differs from the fit's by about twice the fit's error.
-)
+# In standard deviations. A sample of half the width differs from the fit's by about twice the fit's own error.
+MAX_SHIFT = 0.7
 MIN_WHITENED = 2  # draws per coordinate
 
 
@@ -35,14 +34,12 @@ def unidentified(posterior: LogPosterior, x: np.ndarray) -> list[str]:
     """At the mode: raise for collinear effects, and give the problem of separated ones."""
     if not posterior.ranges:
         return []
-    names, (origins, ranges) = (
-        [name for name, _ in posterior.ranges.values()],
-        np.transpose([x for _, x in posterior.ranges.values()]),
-    )
+    names = [name for name, _ in posterior.ranges.values()]
+    origins, ranges = np.transpose([numbers for _, numbers in posterior.ranges.values()])
     units = np.zeros((len(names), len(x)))
-    units[np.arange(len(names)), list(posterior.ranges)] = 1 / np.array(ranges)
+    units[np.arange(len(names)), list(posterior.ranges)] = 1 / ranges
     if "intercept" in names:  # it makes up for a regressor that is far from 0, as a year is
-        units -= np.outer(np.array(origins) / ranges, units[names.index("intercept")])
+        units -= np.outer(origins / ranges, units[names.index("intercept")])
     slope = units @ _slope(posterior, x)
     information = np.array([slope - units @ _slope(posterior, x + STEP * unit) for unit in units]) / STEP
     values, vectors = np.linalg.eigh((information + information.T) / 2)
@@ -84,10 +81,8 @@ def too_rough(posterior: LogPosterior, x: np.ndarray, rng: np.random.Generator) 
     sampling = posterior.sampling
     if sampling is None or not posterior.ranges:
         return []
-    metric, gradient = (
-        estimate_metric(posterior, x, posterior.held, False, rng, events=1, is_precise=True),
-        posterior.gradient(x)[1],
-    )
+    metric = estimate_metric(posterior, x, posterior.held, False, rng, events=1, is_precise=True)
+    gradient = posterior.gradient(x)[1]
     posterior.sampling = sampling._replace(width=-(-sampling.width // 2), seed=sampling.seed + 1)
     change = metric.pull(posterior.gradient(x)[1] - gradient)[metric.block]
     posterior.sampling = sampling

@@ -81,7 +81,7 @@ def infer(program: Program, data: Data, settings: Settings) -> tuple[Data, Infer
         posterior = LogPosterior(program, data, settings.device, settings.seed, initial, with_held=resumes)
         size = 1 if method == "map" else settings.draws * (settings.chains if method == "nuts" else 1)
         require_room_for_draws(size, len(posterior.start))
-        estimator = None if laplace else _estimator(posterior, settings)
+        estimator = _estimator(posterior, settings)
         if not laplace:
             _require_finite_start(posterior, estimator, rng)
         report: dict[str, Any] = {"problems": []}

@@ -12,7 +12,8 @@ from pyro_gsurv.history.spans import covered
 from pyro_gsurv.kernels.current.neighbourhood import PLACE
 from pyro_gsurv.models.contact_training import BATCH, Batch, Rows
 from pyro_gsurv.terms.calendar import Exposure
-from pyro_gsurv.terms.contact_inputs import NodeHistory, logged, usual_rates
+from pyro_gsurv.terms.contact_inputs import NodeHistory
+from pyro_gsurv.terms.contact_networks import logged, usual_rates
 from pyro_gsurv.terms.present import seen_by
 
 MAX_EXAMPLES = 100_000  # of each kind. More gain little, and each takes about 8 kB.
@@ -71,7 +72,7 @@ class Examples:
         chance = np.where(count > 0, 1.0, min(QUIET_ROWS * busy / len(count), 1.0))
         kept = np.flatnonzero((length > 0) & (self.rng.random(len(count)) < chance * min(MAX_EXAMPLES / busy, 1.0)))
         x = self._logged(self.nodes.inputs_of(row[kept], piece[kept]), self.inputs.node_kinds)
-        offset = np.log(length[kept]) + np.log(usual_rates(context, self.nodes.middles)[piece[kept]] / chance[kept])
+        offset = np.log(length[kept]) + np.log(usual_rates(self.nodes.middles)[piece[kept]] / chance[kept])
         rows = _rows(x, offset, np.arange(len(kept)), count[kept])
         return _batches([rows], len(kept), BATCH * (1 + QUIET_ROWS), self.rng)
 
@@ -133,9 +134,8 @@ class Examples:
         keep = self.context.at_risk(events["source"][example], nodes[example, column], events["time"][example])
         example, column = example[keep], column[keep]
         times, moment = np.unique(events["time"], return_inverse=True)
-        node, first, _, row, piece = self.nodes.at(times)
-        wanted = nodes[example, column] * len(times) + moment[example]
-        holder = np.searchsorted(node * len(times) + first, wanted, "right") - 1
-        x = self._logged(self.nodes.inputs_of(row[holder], piece[holder]), self.inputs.node_kinds)
+        pieces = self.nodes.at(times)
+        holder = pieces.find(nodes[example, column], moment[example])
+        x = self._logged(self.nodes.inputs_of(pieces.span[holder], pieces.piece[holder]), self.inputs.node_kinds)
         offset = -np.log(drawn[example, column] * len(self.context.candidates[1]))
         return _rows(x, offset, example, (column == 0) * share[example])

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pyro_gsurv.terms.contact_inputs import FADING, Network
+from pyro_gsurv.terms.contact_inputs import FADING
+from pyro_gsurv.terms.contact_networks import Network
 
 # Chosen on the validation parts of CollegeMsg and Enron, and on simulated logs like the example. The large logs hardly
 # care, and the small ones need priors this tight.

@@ -23,7 +23,8 @@ from pyro_gsurv.models.sampling import Model, Sampler
 from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.process.distribution import NetworkProcess
 from pyro_gsurv.terms.calendar import Calendar, Exposure
-from pyro_gsurv.terms.contact_inputs import NETWORKS, Inputs, NodeHistory
+from pyro_gsurv.terms.contact_inputs import Inputs, NodeHistory
+from pyro_gsurv.terms.contact_networks import NETWORKS
 from pyro_gsurv.terms.contact_rate import ContactRate
 
 PIECE_RATIO = 2.0  # between successive cuts of the time since a node's latest event

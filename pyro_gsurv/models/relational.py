@@ -27,26 +27,17 @@ from pyro_gsurv.terms.present import seen_by
 SCALE = 10.0  # of the log factor between the two ends of a regressor's range. Published ones reach 7.
 RANGE_EVENTS = 20_000  # from which, with as many random dyads, the ranges are taken
 EXACT_START = {"jitter": False}  # a step off 0 times a count in the thousands would overflow
+INTERCEPT_WIDTH = "+ intercept"  # the key of the factor on its prior, which no term of a formula can have
 RANDOM = {"sender": "sociality", "receiver": "receptivity"}
 
 
-def _bounds(context: Context, names: list[str]) -> np.ndarray:
-    """Each regressor's lowest and highest value in training, or 0 and 1 where nothing was learned."""
-    return np.array([context.design.own.get(f"range of {name}", (0.0, 1.0)) for name in names]).reshape(-1, 2).T
-
-
-def _ranges(context: Context, axes: Axes) -> dict[str, tuple[float, float]]:
-    """Each regressor's value nearest to 0, as far as the intercept makes up for that, and its range."""
-    rows = zip(axes["effect"], *_bounds(context, axes["effect"]), strict=True)
-    return {
-        name: (0.0 if name.startswith("choice: ") else max(low, 0) + min(high, 0), high - low)
-        for name, low, high in rows
-    }
+def _ranges(context: Context, axes: Axes) -> dict[str, np.ndarray]:
+    """Each regressor's origin and range, as `FormulaModel.learn` has them, or else 0 and 1."""
+    return {name: context.design.own.get(name, np.array([0.0, 1.0])) for name in axes["effect"]}
 
 
 def _effects(context: Context, axes: Axes) -> Any:
-    low, high = _bounds(context, axes["effect"])
-    return dist.Normal(as_tensor(0.0), as_tensor(SCALE / (high - low)))
+    return dist.Normal(as_tensor(0.0), as_tensor([SCALE / width for _, width in _ranges(context, axes).values()]))
 
 
 def _intercept(of_nodes: bool) -> Recipe:
@@ -55,10 +46,7 @@ def _intercept(of_nodes: bool) -> Recipe:
 
     def prior(context: Context, axes: Axes) -> Any:
         """Wide enough for effects whose regressors are never near 0."""
-        names = [name.removeprefix("range of ") for name in context.design.own if name.startswith("range of ")]
-        low, high = _bounds(context, names)
-        distances = np.maximum(np.maximum(low, -high), 0) / (high - low)
-        return dist.Normal(as_tensor(mean(context)), as_tensor(SCALE * math.hypot(1, *distances)))
+        return dist.Normal(as_tensor(mean(context)), as_tensor(SCALE * context.design.own.get(INTERCEPT_WIDTH, 1.0)))
 
     return Recipe(
         f"Normal(log(events per {'node' if of_nodes else 'dyad'} and unit), {SCALE:g}), wider for terms far from 0",
@@ -139,20 +127,22 @@ class FormulaModel(Model):
             return sample(site, 0.0, scale)
 
     def learn(self, context: Context, events: np.ndarray, rng: np.random.Generator, bar: Any) -> dict[str, Any]:
-        """The regressors' ranges, among the events and as many random dyads. No seed changes them."""
+        """Each regressor's range, among the events and as many random dyads, and its *origin*: the value in that range
+        nearest to 0, which an intercept must make up for. No seed changes them."""
         term, log = self._bare_term(context), np.concatenate([context.window.past, events])
         events, rng = events[:: -(-len(events) // RANGE_EVENTS)], np.random.default_rng(0)
         sources, targets = (rng.choice(nodes, len(events)) for nodes in context.candidates)
         others = make_events(sources, targets, events["time"])
         queries = np.concatenate([events, others[context.at_risk(others["source"], others["target"], others["time"])]])
-        columns = []
+        origins, widths = [], []
         for part, regressors in term.formulas(context).items():
             own = queries.copy()
             own["target"] = -1 if part == "rate" and term.of_nodes else own["target"]
-            columns.append(Present(context, [regressors]).read(log, own, seen_by(context, log, own["time"]))[0])
-        x, names = np.hstack(columns), self.labels(context)["effect"]
-        bounds = np.column_stack([x.min(0), np.where(np.ptp(x, axis=0) > 0, x.max(0), x.min(0) + 1)])
-        return {f"range of {name}": row for name, row in zip(names, bounds, strict=True)}
+            x, _ = Present(context, [regressors]).read(log, own, seen_by(context, log, own["time"]))
+            origins += np.clip(0.0, x.min(0), x.max(0)).tolist() if part == "rate" else [0.0] * len(regressors)
+            widths += [width or 1.0 for width in np.ptp(x, axis=0)]
+        ranges = dict(zip(self.labels(context)["effect"], np.column_stack([origins, widths]), strict=True))
+        return ranges | {INTERCEPT_WIDTH: np.array(math.hypot(1, *np.divide(origins, widths)))}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,14 +1,12 @@
-"""What `NextContact`'s networks are given, and the features that they make of it. It is part of the saved format."""
+"""What `NextContact`'s networks are given. It is part of the saved format."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from pyro_gsurv.data.events import make_events
 from pyro_gsurv.design.context import Context
@@ -22,9 +20,7 @@ from pyro_gsurv.kernels.state import LONG_AGO
 from pyro_gsurv.statistics.current import KINDS, Current, Layer
 from pyro_gsurv.terms.present import seen_by
 
-NETWORKS = ("rate", "neighbour", "stranger")
 LENGTHS = ("short", "medium", "long")
-NEVER = 4  # training windows: the time since something that has not happened
 TIME, COUNT, FADING, PLAIN = range(4)
 """The kinds of input: times since, counts that last, counts that decay, and covariates."""
 NEIGHBOUR_KINDS = [COUNT, COUNT, COUNT, TIME, TIME, COUNT, COUNT]  # of what `Inputs.of_pairs` adds
@@ -123,8 +119,30 @@ class Inputs:
         return later.astype(np.float32)
 
 
+class Pieces(NamedTuple):
+    """Those of all nodes that hold some of the moments ``first:stop``, by node and then by time."""
+
+    node: np.ndarray
+    first: np.ndarray
+    stop: np.ndarray
+    span: np.ndarray  # its row in the `NodeHistory`
+    piece: np.ndarray
+    moments: int
+
+    def find(self, node: np.ndarray, moment: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.node * self.moments + self.first, node * self.moments + moment, "right") - 1
+
+
 class NodeHistory:
-    """Every node's spans in a log, by node and then by time, with its inputs as each began."""
+    """Every node's spans in a log, by node and then by time.
+
+    Attributes
+    ----------
+    opened
+        The time of the node's latest event, which pieces are counted from. A change of its covariates opens a span too.
+    x
+        Its statistics just after that event, and its covariates in the span.
+    """
 
     def __init__(self, inputs: Inputs, log: np.ndarray, cuts: np.ndarray) -> None:
         self.inputs = inputs
@@ -135,123 +153,43 @@ class NodeHistory:
         spans = node_spans(context, marks, LONG_AGO, np.inf)
         # A first span is read long before any event, yet long after the times that stand for never.
         time = np.maximum(first_stamp(context.timeline, spans.low), LONG_AGO / 2)
-        x = Present(context, [inputs.node]).read(log, make_events(spans.source, -1, time), seen_by(context, log, time))[
-            0
-        ]
+        queries, seen = make_events(spans.source, -1, time), seen_by(context, log, time)
+        x, _ = Present(context, [inputs.node]).read(log, queries, seen)
         order = np.argsort(spans.source, kind="stable")
-        self.spans, self.x = spans.take(order), x[order]
+        self.spans, x, seen = spans.take(order), x[order], seen[order]
+        ends = np.sort(np.r_[log["source"], log["target"]] * (len(log) + 1) + np.tile(np.arange(len(log)), 2))
+        own_events = np.searchsorted(ends, self.spans.source * (len(log) + 1) + seen)
+        is_opened = (np.diff(own_events, prepend=-1) != 0) | (np.diff(self.spans.source, prepend=-1) != 0)
+        opener = np.flatnonzero(is_opened)[is_opened.cumsum() - 1]
+        self.opened = self.spans.low[opener]
+        self.x = np.where(inputs.node_kinds == PLAIN, x, x[opener])
 
     def cut(self, start: float, end: float) -> tuple[Spans, np.ndarray, np.ndarray]:
         """The pieces that reach into (start, end], with the row of each one's span and its number."""
         rows = np.flatnonzero((self.spans.high > start) & (self.spans.low < end))
-        opened, closed = self.spans.low[rows], np.minimum(self.spans.high[rows], end)
+        opened, closed = self.opened[rows], np.minimum(self.spans.high[rows], end)
         first = (np.searchsorted(self.edges, start - opened) - 2).clip(0)  # one to spare, for rounding
         stop = (np.searchsorted(self.edges, closed - opened) + 1).clip(max=len(self.middles))
         owner, piece = runs(first, stop - first)
         spans = self.spans.take(rows[owner])
-        low, high = spans.low + self.edges[piece], np.minimum(spans.low + self.edges[piece + 1], spans.high)
+        low = np.maximum(opened[owner] + self.edges[piece], spans.low)
+        high = np.minimum(opened[owner] + self.edges[piece + 1], spans.high)
         keep = low < high
         return spans._replace(low=low, high=high).take(keep), rows[owner[keep]], piece[keep]
 
     def inputs_of(self, row: np.ndarray, piece: np.ndarray) -> np.ndarray:
         return self.inputs.aged(self.x[row], self.middles[piece])
 
-    def at(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The pieces that hold some of these sorted timestamps: the node, the run of those, the span and the number."""
+    def at(self, times: np.ndarray) -> Pieces:
+        """For moments at these sorted timestamps."""
         line = self.inputs.context.timeline
         start = np.nextafter(times[0] - line.tick, -np.inf) if len(times) else 0.0
         spans, row, piece = self.cut(start, times[-1] if len(times) else LONG_AGO)
         first, stop = covered(line, times, spans.low), covered(line, times, spans.high)
-        return tuple(column[first < stop] for column in (spans.source, first, stop, row, piece))  # type: ignore[return-value]
+        keep = first < stop
+        return Pieces(spans.source[keep], first[keep], stop[keep], row[keep], piece[keep], len(times))
 
 
 def middles(cuts: np.ndarray) -> np.ndarray:
     """The elapsed time that stands for each piece."""
     return np.r_[cuts[0] / 2, np.sqrt(cuts[:-1] * cuts[1:]), 2 * cuts[-1]]
-
-
-def logged(x: np.ndarray, kinds: np.ndarray, context: Context, shortest: float) -> torch.Tensor:
-    """Times and counts on a log scale. `shortest` is the least time that is told from 0."""
-    values = torch.from_numpy(x)
-    ceiling = torch.tensor(np.where(kinds == TIME, NEVER * context.design.span, np.inf), dtype=torch.float32)
-    shift = torch.tensor(np.where(kinds == TIME, shortest, 1.0), dtype=torch.float32)
-    logs = torch.minimum(values, ceiling).add_(shift).log_()
-    return torch.where(torch.from_numpy(kinds == PLAIN), values, logs) if (kinds == PLAIN).any() else logs
-
-
-class Network(NamedTuple):
-    """Two hidden layers on logged inputs, which are held within their range in training and then standardised."""
-
-    low: torch.Tensor
-    high: torch.Tensor
-    center: torch.Tensor
-    scale: torch.Tensor
-    restraint: torch.Tensor  # 1 for the counts whose excess over `high` is taken off the output
-    first: torch.Tensor
-    first_bias: torch.Tensor
-    second: torch.Tensor
-    second_bias: torch.Tensor
-
-    @classmethod
-    def of(cls, own: Mapping[str, np.ndarray], name: str) -> Network:
-        return cls(*(torch.tensor(own[f"{name} {field}"]) for field in cls._fields))
-
-    def standardised(self, logs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """And the offset, which keeps a simulation from feeding on counts that no training event had."""
-        offset = -(logs - self.high).clamp_(min=0) @ self.restraint
-        return logs.clamp(self.low, self.high).sub_(self.center).div_(self.scale), offset
-
-    def hidden(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.addmm(self.second_bias, torch.addmm(self.first_bias, x, self.first).relu_(), self.second).relu_()
-
-    def features(self, x: torch.Tensor) -> torch.Tensor:
-        """What the last layer weighs: a constant, the standardised inputs themselves, and the hidden units."""
-        return torch.cat([x.new_ones(len(x), 1), x, self.hidden(x)], 1)
-
-
-class Features(NamedTuple):
-    x: torch.Tensor
-    offset: torch.Tensor
-
-    def to(self, device: torch.device) -> Features:
-        return Features(self.x.to(device), self.offset.to(device))
-
-    def logs(self, weights: torch.Tensor) -> torch.Tensor:
-        """One for each row, and along a second dimension for each row of `weights`, if it has rows."""
-        if weights.dim() == 1:
-            return torch.addmv(self.offset, self.x, weights.float())
-        return torch.addmm(self.offset[:, None], self.x, weights.float().T)
-
-
-def usual_rates(context: Context, elapsed: np.ndarray) -> np.ndarray:
-    """What the rate's network multiplies: a hazard that falls as 1 over the elapsed time."""
-    return 0.1 / (elapsed + elapsed[0])
-
-
-class Contacts:
-    """The networks that a design has learned."""
-
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.inputs = Inputs(context)
-        self.cuts = context.design.own["cuts"]
-        self.middles = middles(self.cuts)
-        self.networks = {name: Network.of(context.design.own, name) for name in NETWORKS}
-
-    def _features(self, name: str, x: np.ndarray, kinds: np.ndarray) -> Features:
-        standardised, offset = self.networks[name].standardised(logged(x, kinds, self.context, self.middles[0]))
-        return Features(self.networks[name].features(standardised), offset)
-
-    def of_pairs(self, x: np.ndarray) -> Features:
-        return self._features("neighbour", x, self.inputs.pair_kinds)
-
-    def of_nodes(self, name: str, x: np.ndarray, piece: np.ndarray) -> Features:
-        """For the network of the "rate" or of a "stranger"."""
-        features = self._features(name, x, self.inputs.node_kinds)
-        usual = usual_rates(self.context, self.middles)[piece] if name == "rate" else usual_weight(self.context)
-        return features._replace(offset=features.offset + torch.tensor(np.log(usual), dtype=torch.float32))
-
-
-def usual_weight(context: Context) -> float:
-    """What a stranger's network multiplies: 1 over the number of targets in training."""
-    return float(context.design.own["stranger weight"])

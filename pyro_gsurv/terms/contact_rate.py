@@ -21,7 +21,8 @@ from pyro_gsurv.kernels.current import neighbourhood
 from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.resources import require_memory
 from pyro_gsurv.terms.calendar import Calendar
-from pyro_gsurv.terms.contact_inputs import Contacts, Features, NodeHistory
+from pyro_gsurv.terms.contact_inputs import NodeHistory, Pieces
+from pyro_gsurv.terms.contact_networks import Contacts, Features
 from pyro_gsurv.terms.contact_simulation import simulate_contacts
 from pyro_gsurv.terms.present import ActorTerm, Decisions, Moments, acting, present_at, seen_by
 from pyro_gsurv.terms.proposals import Arrivals
@@ -29,22 +30,8 @@ from pyro_gsurv.terms.proposals import Arrivals
 CHUNK = 500  # decisions whose neighbours' inputs are held at a time, which then stay in the processor's cache
 
 
-class _Nodes(NamedTuple):
-    """The pieces of all nodes that hold a view's moments ``first:stop``, by node and then by time."""
-
-    node: np.ndarray
-    first: np.ndarray
-    stop: np.ndarray
-    row: np.ndarray
-    piece: np.ndarray
-    moments: int
-
-    def find(self, node: np.ndarray, moment: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.node * self.moments + self.first, node * self.moments + moment, "right") - 1
-
-
 class _Choices(NamedTuple):
-    """What a view's decisions choose among. Pieces are rows of its `_Nodes`."""
+    """What a view's decisions choose among. Pieces are rows of its `Pieces`."""
 
     neighbours: Features
     listed: torch.Tensor  # (decisions, neighbours), sparse: 1 for those that are candidates
@@ -88,13 +75,13 @@ class ContactRate(ActorTerm):
         contacts = self._contacts(view)
         return view.history.memo("node history", lambda: NodeHistory(contacts.inputs, view.log, contacts.cuts))
 
-    def _nodes(self, view: View) -> _Nodes:
+    def _nodes(self, view: View) -> Pieces:
         times = Moments.of(view).times
-        return view.memo("nodes", lambda: _Nodes(*self._history(view).at(times), len(times)))
+        return view.memo("nodes", lambda: self._history(view).at(times))
 
     def _piece_features(self, view: View, network: str, rows: Any = slice(None)) -> Features:
         nodes = self._nodes(view)
-        x = self._history(view).inputs_of(nodes.row[rows], nodes.piece[rows])
+        x = self._history(view).inputs_of(nodes.span[rows], nodes.piece[rows])
         return self._contacts(view).of_nodes(network, x, nodes.piece[rows]).to(view.device)
 
     def _factors(self, view: View, time: np.ndarray) -> Any:

@@ -14,7 +14,8 @@ from pyro_gsurv.history.spans import first_stamp
 from pyro_gsurv.kernels.codes import ANY
 from pyro_gsurv.kernels.thinning import ON_TICK
 from pyro_gsurv.terms.calendar import Exposure
-from pyro_gsurv.terms.contact_inputs import Contacts, NodeHistory
+from pyro_gsurv.terms.contact_inputs import PLAIN, NodeHistory
+from pyro_gsurv.terms.contact_networks import Contacts
 from pyro_gsurv.terms.proposals import Arrivals
 
 BATCH = 100  # timestamps that are handed over at a time; those beyond a cap are wasted
@@ -35,9 +36,10 @@ class _Simulation:
         history, nodes = NodeHistory(contacts.inputs, self.log, contacts.cuts), len(context.risk)
         self.edges = history.edges
         self.opened, self.due = np.zeros((2, nodes))
+        self.x = np.zeros((nodes, len(contacts.inputs.node)))
         self.rates, self.strangers = np.zeros((2, nodes, len(contacts.middles)))
         is_open = (history.spans.low <= context.start) & (context.start < history.spans.high)
-        self._open(np.arange(nodes), history.spans.low[is_open], history.x[is_open], context.start)
+        self._open(np.arange(nodes), history.opened[is_open], history.x[is_open], context.start)
 
     def _open(self, nodes: np.ndarray, opened: np.ndarray | float, x: np.ndarray, now: float) -> None:
         """Begin these nodes' spans, with these inputs."""
@@ -51,7 +53,7 @@ class _Simulation:
             table[nodes] = (
                 contacts.of_nodes(name, aged, piece).logs(weights).double().exp().view(len(nodes), -1).numpy()
             )
-        self.opened[nodes] = opened
+        self.opened[nodes], self.x[nodes] = opened, x
         self._draw(nodes, now)
 
     def _draw(self, nodes: np.ndarray, now: float) -> None:
@@ -65,10 +67,9 @@ class _Simulation:
         time = np.maximum(np.interp(level, self.running, self.bin_edges), np.nextafter(low[:, 0], np.inf))
         self.due[nodes] = np.where(reached[:, -1] >= goal, np.minimum(time, high[:, 0]), np.inf)
 
-    def _restart(self, nodes: np.ndarray, now: float) -> None:
+    def _inputs_after(self, nodes: np.ndarray, now: float) -> np.ndarray:
         queries = make_events(nodes, -1, first_stamp(self.context.timeline, np.array(now)))
-        x = self.present.read(self.log[: self.size], queries, np.full(len(nodes), self.size), formula=1)[0]
-        self._open(nodes, now, x, now)
+        return self.present.read(self.log[: self.size], queries, np.full(len(nodes), self.size), formula=1)[0]
 
     def _choose(self, source: int, stamp: float) -> int:
         context, log, present = self.context, self.log[: self.size], self.present
@@ -105,12 +106,15 @@ class _Simulation:
                 self.log = grown(self.log, self.size, self.size + len(events))
                 self.log[self.size : self.size + len(events)] = events
                 self.size, now = self.size + len(events), float(events["time"][0])
-                self._restart(np.union1d(events["source"], events["target"]), now)
+                nodes = np.union1d(events["source"], events["target"])
+                self._open(nodes, now, self._inputs_after(nodes, now), now)
                 yield events
             changed = changes[changes["time"] == end]
             if len(changed):
                 nodes, now = np.unique(np.maximum(changed["source"], changed["target"])), end
-                self._restart(np.arange(len(self.due)) if ANY in nodes else nodes, now)
+                nodes = np.arange(len(self.due)) if ANY in nodes else nodes
+                x = np.where(self.contacts.inputs.node_kinds == PLAIN, self._inputs_after(nodes, now), self.x[nodes])
+                self._open(nodes, self.opened[nodes], x, now)
 
 
 def simulate_contacts(

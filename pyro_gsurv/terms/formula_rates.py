@@ -125,13 +125,12 @@ class FormulaTerm(PresentTerm):
 
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
         total, exposure = torch.zeros_like(times), self.setting.exposure(None)
-        for spans, x in (
-            () if self.ordinal else self._kept(view, "steps", lambda: list(self._rates_in(view).steps(FINENESS)))
-        ):
+        if self.ordinal:
+            return total
+        for spans, x in self._kept(view, "steps", lambda: list(self._rates_in(view).steps(FINENESS))):
             rates = log_rates(make_rows(x, spans.source, spans.target), *self._parameters()[0]).exp()
-            total += exposure.accumulate(
-                rates * as_tensor(spans.weight.copy()), as_tensor(spans.low), as_tensor(spans.high), times
-            )
+            weight, low, high = (torch.tensor(column) for column in (spans.weight, spans.low, spans.high))
+            total += exposure.accumulate(rates * weight, low, high, times)
         return total
 
     def _simulate(self, rng: np.random.Generator) -> Iterator[Arrivals]:
@@ -145,10 +144,8 @@ class FormulaTerm(PresentTerm):
         rows = [(part, one.label) for part, regressors in self.formulas(context).items() for one in regressors]
         logs = self.effects.numpy()
         if not self.ordinal:  # per reporting unit
-            rows, logs = (
-                [("rate", "intercept"), *rows],
-                np.r_[self.intercept + math.log(context.timeline.per_unit), logs],
-            )
+            rows.insert(0, ("rate", "intercept"))
+            logs = np.r_[self.intercept + math.log(context.timeline.per_unit), logs]
         parts = [part for part, _ in rows]
         return Ratios([Effect(label) for _, label in rows], np.empty(0), logs[:, None], logs, parts=parts)
 
@@ -214,10 +211,8 @@ class DyadRate(FormulaTerm):
 
     def needed_width(self, view: View) -> int | None:
         rates = self._rates_in(view)
-        spans, each = (
-            rates.dyad_spans(view.context.start, view.context.end),
-            DECAY_ROWS if half_lives(rates.regressors) else 1,
-        )
+        spans = rates.dyad_spans(view.context.start, view.context.end)
+        each = DECAY_ROWS if half_lives(rates.regressors) else 1
         return _width(each * spans.size, each * spans.n_node_marks)
 
 
