@@ -1,4 +1,4 @@
-"""`NextContact`'s networks, which turn inputs into the features that its last layers weigh. It is part of the format."""
+"""`NextContact`'s networks, which turn inputs into the features that its last layers weigh. Saved fits need it."""
 
 from __future__ import annotations
 
