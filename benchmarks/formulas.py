@@ -116,15 +116,20 @@ def _sampled(model, nodes, width):
         warnings.simplefilter("ignore", gs.ConvergenceWarning)
         fits = [fitted(model, network, "map", seed, estimator=gs.Sampled(width)) for seed in range(SEEDS)]
     gaps = [((fit.effects()["mean"] - mode).abs() / exact["sd"]).max() for fit in fits]
-    row = {"model": type(model).__name__, "nodes": nodes, "width": width, "effects": len(mode)}
+    row = {"model": type(model).__name__, "nodes": nodes, "width": width, "random": bool(model.random)}
     return row | {"largest gap": max(gaps), "warned": sum(not fit.converged for fit in fits)}
 
 
 def sampling():
     """On CollegeMsg's busiest nodes: the gap between sampled and exact modes, in standard deviations, over 5 seeds."""
     popular = f"{LOGGED} + log1p(in_degree(count='partners'))"
-    jobs = [(gs.DyNAM(choice=popular), 300, 32), (gs.REM(popular), 300, 32), (gs.REM(LOGGED), 1000, 256)]
-    return pd.DataFrame(_each(_sampled, [*jobs, (gs.DyNAM(choice=popular), 600, 256)])).round(2)
+    jobs = [
+        (gs.DyNAM(choice=popular, random=()), 400, 128),
+        (gs.REM(LOGGED), 1000, 256),
+        (gs.DyNAM(choice=popular), 150, 32),
+        (gs.REM(popular), 150, 32),
+    ]
+    return pd.DataFrame(_each(_sampled, jobs)).round(2)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ from pyro_gsurv.kernels.current.sums import Rows
 from pyro_gsurv.terms.formula_rows import Parameters, Sums, log_rates
 
 STEP = 1e-4  # of a finite difference, as a share of steps that are about a standard deviation long
+PRIOR_EVENTS = 2.0  # the precision of the default prior on a node's effect, which counts as so many events
+NODE_LIMIT = 2**31
 
 
 class Choices(NamedTuple):
@@ -27,11 +29,12 @@ class Choices(NamedTuple):
     events: np.ndarray  # of each: below 1 where either end may have acted
     point: np.ndarray | None  # at which each was picked. None if the sum is an integral over time.
     at_risk: Sums
+    is_symmetric: bool = False  # whether a node has one effect for both ends
 
 
 def excess_variance(choices: Choices, here: Parameters, steps: Sequence[Any]) -> np.ndarray:
     """The sum over pairs of their scores' outer products, less the information. Both are along these steps."""
-    picked, count, point, at_risk = choices
+    picked, count, point, at_risk, is_symmetric = choices
     log_totals, stacked = (
         at_risk.log_totals(*here).numpy(),
         [torch.stack(part, -1) for part in zip(*steps, strict=True)],
@@ -43,20 +46,34 @@ def excess_variance(choices: Choices, here: Parameters, steps: Sequence[Any]) ->
         events = np.bincount(point, count, at_risk.points)
         means = np.column_stack([at_risk.log_totals(*one).numpy() - log_totals for one in moved]) / STEP
     slopes = log_rates(picked, *stacked).numpy() - (0 if point is None else means[point])
-    parts, information = [_by_pair(_pairs(picked), count[:, None] * slopes)], -means.T * events @ means
+    parts = [_add_by(_dyads(picked), np.c_[np.zeros(len(count)), count[:, None] * slopes])]
+    information = -means.T * events @ means
     for rows, masses in at_risk.masses(here, events[:, None] * np.c_[np.ones(len(means)), means], log_totals):
         slopes = log_rates(rows, *stacked).numpy()
-        parts.append(_by_pair(_pairs(rows), masses[:, 1:] - masses[:, :1] * slopes))
         information += slopes.T * masses[:, 0] @ slopes
-    scores = _by_pair(*map(np.concatenate, zip(*parts, strict=True)))[1]
+        masses[:, 1:] -= masses[:, :1] * slopes
+        parts.append(_add_by(_dyads(rows), masses))
+    dyads, sums = _add_by(*map(np.concatenate, zip(*parts, strict=True)))
+    source, target = np.divmod(dyads, NODE_LIMIT)
+    scores = sums[:, 1:] / np.sqrt(_unabsorbed(source, target, sums[:, 0], is_symmetric))[:, None]
+    scores = _add_by(np.minimum(source, target) * NODE_LIMIT + np.maximum(source, target), scores)[1]
     return scores.T @ scores - information
 
 
-def _pairs(rows: Rows) -> np.ndarray:
-    return np.minimum(rows.source, rows.target).astype(np.int64) << 32 | np.maximum(rows.source, rows.target)
+def _unabsorbed(source: np.ndarray, target: np.ndarray, expected: np.ndarray, is_symmetric: bool) -> np.ndarray:
+    """1 less each dyad's leverage: its nodes' effects take up part of its residual, as it has part of their events."""
+    nodes = max(source.max(), target.max()) + 1
+    sent, received = (np.bincount(end, expected, nodes) for end in (source, target))
+    if is_symmetric:
+        sent = received = sent + received
+    return (1 - expected / (sent[source] + PRIOR_EVENTS)) * (1 - expected / (received[target] + PRIOR_EVENTS))
 
 
-def _by_pair(pairs: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    position, distinct = pd.factorize(pairs)
-    adding = sparse.csc_array((np.ones(len(pairs)), position, np.arange(len(pairs) + 1)), (len(distinct), len(pairs)))
+def _dyads(rows: Rows) -> np.ndarray:
+    return rows.source.astype(np.int64) * NODE_LIMIT + rows.target
+
+
+def _add_by(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    position, distinct = pd.factorize(keys)
+    adding = sparse.csc_array((np.ones(len(keys)), position, np.arange(len(keys) + 1)), (len(distinct), len(keys)))
     return distinct, adding @ values

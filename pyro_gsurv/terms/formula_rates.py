@@ -199,9 +199,9 @@ class DyadRate(FormulaTerm):
         return rates.where(view.tensor(view.at_risk), 0.0)
 
     def _choices(self, view: View) -> Choices:
-        if self.ordinal:
-            return Choices(self._own(view), np.ones(len(view)), Moments.of(view).position, self._at_moments(view))
-        return Choices(self._own(view), np.ones(len(view)), None, self._over_window(view))
+        point = Moments.of(view).position if self.ordinal else None
+        sums = self._at_moments(view) if self.ordinal else self._over_window(view)
+        return Choices(self._own(view), np.ones(len(view)), point, sums, not view.context.risk.directed)
 
     def outflow(self, outflows: Outflows) -> torch.Tensor:
         view, regressors = outflows.sources, self.formulas(self.setting.context)["rate"]
