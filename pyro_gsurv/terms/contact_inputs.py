@@ -174,7 +174,7 @@ class NodeHistory:
         spans = self.spans.take(rows[owner])
         low = np.maximum(opened[owner] + self.edges[piece], spans.low)
         high = np.minimum(opened[owner] + self.edges[piece + 1], spans.high)
-        keep = low < high
+        keep = low < np.minimum(high, end)
         return spans._replace(low=low, high=high).take(keep), rows[owner[keep]], piece[keep]
 
     def inputs_of(self, row: np.ndarray, piece: np.ndarray) -> np.ndarray:
