@@ -79,7 +79,7 @@ def intervals(study: Study) -> str:
         "with about that probability."
     )
     if report.widening is not None:
-        text += " The effects' are widened for the dependence among one pair's events."
+        text += " Those of the effects are widened for the dependence among one pair's events."
     elif has_formula(study):
         text += " They take all events for independent evidence, which tends to make them too narrow."
     elif report.method == "svi" and not report.refined:

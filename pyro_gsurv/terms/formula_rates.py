@@ -26,7 +26,7 @@ from pyro_gsurv.terms.term import Outflows, Ratios
 EXACT_ROWS = 12_000_000  # a gradient over so many takes about a tenth of a second, and they take a gigabyte
 MIN_WIDTH = 32
 DECAY_ROWS = 3  # for each span, if statistics decay
-FINENESS = 8  # of the steps that stand for a decaying rate in a compensator, which is then right to about 1% of a gap
+FINENESS = 8  # of the steps that stand for a decaying rate in a compensator: the first are a 32nd of a half-life
 
 
 class Effect(Statistic):
