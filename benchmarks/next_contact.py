@@ -1,6 +1,6 @@
 """Link prediction by `NextContact`, with its default settings.
 
-python benchmarks/next_contact.py [dyglib] [frozen] [ranking] [coverage] [speed] [replicates]     (or all)
+python benchmarks/next_contact.py [dyglib] [frozen] [ranking] [seeds] [coverage] [speed] [replicates]     (or all)
 """
 
 import resource
@@ -21,7 +21,6 @@ from pyro_gsurv.evaluation.task import Task
 
 LOGS["example"] = lambda: gs.datasets.load("example")
 SEEDS = 3
-CALIBRATED_EVENTS = 3000
 NETWORKS, NODES, QUERIES = 6, 40, 300
 
 
@@ -75,10 +74,10 @@ def frozen():
     return pd.DataFrame(_each(_frozen, [(seed,) for seed in range(SEEDS)])).agg(["mean", "std"]).round(2)
 
 
-def _ranking(name):
+def _ranking(name, seed=0):
     network = LOGS[name]()
     train, _, test = network.split(0.7, 0.15)
-    fit, task, rng = fitted(train), Task.of(test, network), np.random.default_rng(0)
+    fit, task, rng = fitted(train, seed=seed), Task.of(test, network), np.random.default_rng(0)
     size = RANKED_EVENTS.get(name, len(test))
     positions = np.sort(rng.choice(task.positions, size, replace=False)) if size < len(test) else task.positions
     events, history = task.events(positions, rng), task.history
@@ -102,6 +101,12 @@ def ranking():
     """Mean reciprocal rank on a seeded sample of the last 15% of events, and the top candidate's calibration."""
     names = [*reversed(RANKED_EVENTS), "example"]
     return pd.DataFrame(_each(_ranking, [(name,) for name in names]), names).round(4)
+
+
+def seeds():
+    """The same for more seeds of the fit, on the two logs where that matters."""
+    jobs = [(name, seed) for name in ("collegemsg", "example") for seed in range(5)]
+    return pd.DataFrame(_each(_ranking, jobs), pd.MultiIndex.from_tuples(jobs)).round(4)
 
 
 def _coverage(events, spread, seed):
@@ -161,11 +166,11 @@ def _replicate(name):
 
 def replicates():
     """One replicate of a fit to the whole log."""
-    names = ["collegemsg", "enron", "workplace", "example"]
+    names = ["enron", "workplace", "top-50", "example"]
     return pd.DataFrame(_each(_replicate, [(name,) for name in names]), names).round(2)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (dyglib, frozen, ranking, coverage, speed, replicates)}
+    parts = {part.__name__: part for part in (speed, dyglib, frozen, ranking, seeds, coverage, replicates)}
     for name in sys.argv[1:] or parts:
         print(f"{parts[name].__doc__}\n{parts[name]().to_string()}\n", flush=True)
