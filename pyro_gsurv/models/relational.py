@@ -134,7 +134,8 @@ class FormulaModel(Model):
         sources, targets = (rng.choice(nodes, len(events)) for nodes in context.candidates)
         others = make_events(sources, targets, events["time"])
         queries = np.concatenate([events, others[context.at_risk(others["source"], others["target"], others["time"])]])
-        origins, widths = [], []
+        origins: list[float] = []
+        widths: list[float] = []
         for part, regressors in term.formulas(context).items():
             own = queries.copy()
             own["target"] = -1 if part == "rate" and term.of_nodes else own["target"]
