@@ -50,12 +50,14 @@ def test_no_method_changes_a_fit(tmp_path):
     pd.testing.assert_frame_equal(fit.score(QUERIES), scores, check_exact=True)
 
 
-def test_seeded_calls_in_threads_equal_serial_ones():
+@pytest.mark.filterwarnings("ignore::pyro_gsurv.ConvergenceWarning")  # a few steps show a difference as well as many
+def test_seeded_calls_in_threads_equal_serial_ones(monkeypatch):
+    monkeypatch.setattr("pyro_gsurv.inference.chains.MAX_DRAWS", 8)
     network, shared = logs.network(), logs.fitted()
 
     def job(seed):
         options = [{"refine": False}, {"refine": True}, {"guide": AutoNormal}, {"method": "prior"}][seed]
-        fit = logs.fit(logs.replies, network, **{"method": "svi"} | options, seed=seed, draws=8)
+        fit = logs.fit(logs.replies, network, **{"method": "svi"} | options, seed=seed, draws=8, max_steps=40)
         queries = QUERIES.replace({"new": f"new {seed}"})
         replicate = shared.simulate(seed=seed, max_events=10**5)[0].time
         return np.r_[

@@ -35,7 +35,11 @@ def logs_and_fit(request):
             options = {"presence": entries[entries["entry"] <= end]}
         networks.append(gs.TemporalNetwork.from_frame(rows, start=0, end=end, tick=0, **options))
     model = gs.MultiClock(dimensions=1, clocks=("pair", "sender", "broadcast"))
-    return logs.fit(model, networks[0].between(end=500), "svi", refine=False, draws=4), *networks
+    train = networks[0].between(end=500)
+    with pytest.warns(gs.ConvergenceWarning):  # any draws that differ will do, and these are quick
+        draws = {name: x.repeat(4, 0) for name, x in logs.fit(model, train, max_steps=15).draws.items()}
+    draws["sociality"] += np.random.default_rng(0).normal(0, 0.1, draws["sociality"].shape)
+    return gs.from_draws(model, train, draws, progress=False), *networks
 
 
 def frames(networks):
