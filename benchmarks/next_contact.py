@@ -105,7 +105,7 @@ def ranking():
 
 def seeds():
     """The same for more seeds of the fit, on the two logs where that matters."""
-    jobs = [(name, seed) for name in ("collegemsg", "example") for seed in range(5)]
+    jobs = [(name, seed) for name, count in (("collegemsg", 3), ("example", 5)) for seed in range(count)]
     return pd.DataFrame(_each(_ranking, jobs), pd.MultiIndex.from_tuples(jobs)).round(4)
 
 
@@ -166,7 +166,7 @@ def _replicate(name):
 
 def replicates():
     """One replicate of a fit to the whole log."""
-    names = ["enron", "workplace", "top-50", "example"]
+    names = ["top-50", "workplace"]
     return pd.DataFrame(_each(_replicate, [(name,) for name in names]), names).round(2)
 
 
