@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,8 +63,7 @@ class NextContact(Model):
 
     def __call__(self, data: Data) -> torch.Tensor:
         """λ_uv = calendar · exp(rate · features_u) · softmax_v(neighbour · features_uv, or stranger · features_v)."""
-        sample, own = Sampler(self, data), data.context.design.own
-        calendar = Calendar(weekly=own["weekly"], daily=own["daily"]) if "daily" in own else None
+        sample, calendar = Sampler(self, data), _calendar(data.context.design.own)
         term = ContactRate(sample("rate"), sample("neighbour"), sample("stranger"), calendar)
         return pyro.sample("events", NetworkProcess([term], data.context), obs=data.events)
 
@@ -79,9 +79,8 @@ class NextContact(Model):
         log, inputs = np.concatenate([context.window.past, events]), Inputs(context)
         own = {"cuts": _cuts(context), "stranger weight": np.array(1 / len(context.candidates[1]))}
         own |= _cycles(context, events)
-        exposure = Exposure.flat(context)
-        if "daily" in own:
-            exposure = Exposure.of(Calendar(weekly=own["weekly"], daily=own["daily"]).factors(context), context)
+        calendar = _calendar(own)
+        exposure = Exposure.flat(context) if calendar is None else Exposure.of(calendar.factors(context), context)
         examples = Examples(NodeHistory(inputs, log, own["cuts"]), log, events, rng)
         rate = training.train(examples.of_rate(exposure), [inputs.node_kinds], training.poisson, rng, bar)
         choice = training.train(
@@ -100,6 +99,10 @@ class NextContact(Model):
         """Around the sites' starts: the covariance's root, the losses, and whether the mode was reached."""
         own = context.design.own
         return None if self.priors else (own["root"], own["losses"], bool(own["converged"]))
+
+
+def _calendar(own: Mapping[str, np.ndarray]) -> Calendar | None:
+    return Calendar(weekly=own["weekly"], daily=own["daily"]) if "daily" in own else None
 
 
 def _cuts(context: Context) -> np.ndarray:

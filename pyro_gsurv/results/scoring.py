@@ -195,10 +195,9 @@ class Scorer:
             parts = [(queries.take(rows), seen[rows], Detail.SHARES)]
             if probability:
                 heads = rows[is_new[rows]]
-                owner = np.repeat(np.arange(len(heads)), count[heads])
+                owner, position = runs(first[heads], count[heads])
                 partners = queries.take(heads[owner])
-                offsets = first[heads] - np.cumsum(count[heads]) + count[heads]
-                partners["target"] = nodes[np.arange(len(owner)) + offsets[owner]]
+                partners["target"] = nodes[position]
                 parts.append((queries.take(heads), seen[heads], Detail.REACH))
                 parts.append((partners, seen[heads[owner]], Detail.SHARES if dense else Detail.NOTHING))
             view, *others = self._views(history, parts, rules)

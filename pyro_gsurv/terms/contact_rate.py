@@ -141,15 +141,12 @@ class ContactRate(ActorTerm):
         contacts, decisions = self._contacts(view), Decisions.of(view)
         sources, inputs = make_events(decisions.node, -1, decisions.time), contacts.inputs
         present = present_at(view, [inputs.pair, inputs.node], decisions.time.min(initial=np.inf))
-        owner, node, found = present.copy().neighbours(
-            view.log, sources, seen_by(view.context, view.log, decisions.time)
-        )
+        seen = seen_by(view.context, view.log, decisions.time)
+        owner, node, found = present.copy().neighbours(view.log, sources, seen)
         width = self.neighbour_weights.shape[-1]
         require_memory(4 * width * len(node), f"The neighbours of {len(sources):,} events", "Use a shorter window.")
         features = Features(torch.empty(len(node), width), torch.empty(len(node)))
-        of_sources = present.copy().read(view.log, sources, seen_by(view.context, view.log, decisions.time), formula=1)[
-            0
-        ]
+        of_sources, _ = present.copy().read(view.log, sources, seen, formula=1)
         for first in range(0, len(sources), CHUNK):
             rows = slice(*np.searchsorted(owner, [first, first + CHUNK]))
             x = inputs.of_pairs(present, view.log, sources, of_sources, owner[rows], node[rows], found[rows])

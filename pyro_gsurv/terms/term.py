@@ -13,6 +13,7 @@ from pyro_gsurv.data.events import count_before, make_events
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.dyads import BLOCK, Dyads
 from pyro_gsurv.history.history import History
+from pyro_gsurv.history.partners import runs
 from pyro_gsurv.history.queries import Queries, read_queries, require_room
 from pyro_gsurv.history.requests import Clock, Request
 from pyro_gsurv.history.views import View
@@ -198,8 +199,8 @@ class Term(ModelPart):
         first, stop = np.searchsorted(gap, current), np.searchsorted(gap, current, "right")
         sizes = (stop - first) * (times.numpy() > edges[current])
         for block in np.split(np.arange(len(times)), np.flatnonzero(np.diff(sizes.cumsum() // BLOCK)) + 1):
-            owner = np.repeat(block, sizes[block])
-            rows = first[owner] + np.arange(len(owner)) - np.searchsorted(owner, owner)
+            position, rows = runs(first[block], sizes[block])
+            owner = block[position]
             ahead = torch.minimum(times[owner] - queries.time[rows], length[rows])
             begun = (ahead > 0).numpy()
             partial_sums = self._cumulative(queries.take(rows[begun]), ahead[begun])
