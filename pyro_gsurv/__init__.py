@@ -18,6 +18,7 @@ from pyro_gsurv.inference.estimators import Contrastive, Sampled
 from pyro_gsurv.inference.guide import FisherNormal
 from pyro_gsurv.io.reading import read_events
 from pyro_gsurv.models.data import Data, prepare
+from pyro_gsurv.models.marks import marks
 from pyro_gsurv.models.multiclock import MultiClock
 from pyro_gsurv.models.next_contact import NextContact
 from pyro_gsurv.models.paper import EdgePoisson, MarkovPWC
@@ -56,6 +57,7 @@ from pyro_gsurv.terms.hazards import (
     PiecewiseConstant,
     Weibull,
 )
+from pyro_gsurv.terms.marks import Duration, TypeChoice
 from pyro_gsurv.terms.named_clocks import DyadClock, PairClock, ReceiverClock, SenderClock
 from pyro_gsurv.terms.term import Term
 
@@ -78,6 +80,7 @@ __all__ = [
     "ConvergenceWarning",
     "Data",
     "Difference",
+    "Duration",
     "DyNAM",
     "DyadClock",
     "DyadRate",
@@ -119,6 +122,7 @@ __all__ = [
     "TemporalNetwork",
     "Term",
     "Timeline",
+    "TypeChoice",
     "Weibull",
     "backtest",
     "burstiness",
@@ -132,6 +136,7 @@ __all__ = [
     "from_draws",
     "from_parameters",
     "load",
+    "marks",
     "mixing",
     "prepare",
     "read_events",

@@ -83,8 +83,13 @@ def _ends(network: TemporalNetwork, every: Any, periods: int | None) -> np.ndarr
 
 def _counts(network: TemporalNetwork, low: Any, high: Any) -> pd.Series:
     """Each dyad's events in the raw times (low, high]."""
-    time = network.time[network.n_past :]
-    return network.to_frame()[(low < time) & (time <= high)].groupby(DYAD, sort=False).size().astype(float)
+    time, events = network.time[network.n_past :], network.to_frame().drop_duplicates([*DYAD, "time"])
+    return events[(low < time) & (time <= high)].groupby(DYAD, sort=False).size().astype(float)
+
+
+def _watched(network: TemporalNetwork, low: Any, high: Any) -> float:
+    stretches = network.risk.watched
+    return float(high - low if stretches is None else np.diff(stretches.clip(low, high)).sum())
 
 
 def _score(
@@ -97,7 +102,7 @@ def _score(
     dyads, totals = forecast(fit.posterior, horizon, fit.network, level, kinds, simulations, seed, None, False)
     forecasts = {
         fit.name: _oriented(dyads, network).set_index(DYAD)["expected"],
-        "Past mean": past * (end - start) / (start - network.raw_start),
+        "Past mean": past * _watched(network, start, end) / _watched(network, network.raw_start, start),
         "Last period": _counts(network, start - (end - start), start),
     }
     total = totals.iloc[0]

@@ -133,7 +133,7 @@ def _small_contexts() -> list[Context]:
 
 @torch.no_grad()
 def _tests(formula: Formula, context: Context, rng: np.random.Generator) -> Iterator[tuple[str, str, float, bool]]:
-    events, capped_at = simulate(Intensity(formula, context.replace(max_events=EVENTS)), rng)
+    events, capped_at, _ = simulate(Intensity(formula, context.replace(max_events=EVENTS)), rng)
     if len(np.unique(events["time"])) < SUMMED_EVENTS // 2:
         raise ValueError(
             f"The process has only {len(events)} events, or all at once. Give it milder rates, or other contexts=."

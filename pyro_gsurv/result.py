@@ -114,7 +114,10 @@ class Fit:
     def guide(self) -> FisherNormal:
         """A new copy of the default guide as it was trained, for stock `pyro.infer.SVI` and `Predictive`."""
         if self._make_guide is None:
-            raise ValueError("Only a fit by SVI or NUTS with the default guide has one, and it is not saved.")
+            raise ValueError(
+                "Only a fit by SVI or NUTS with the default guide has one, unless it fitted types or durations "
+                "apart. It is not saved."
+            )
         return self._make_guide()
 
     @property
@@ -126,7 +129,7 @@ class Fit:
         line, report = self.context.timeline, self.diagnostics
         rows = [
             ("data", f"{len(self.network):,} events among {len(self.context.risk):,} nodes ({self.context.risk.kind})"),
-            ("terms", ", ".join(self.posterior.intensity().names)),
+            ("terms", ", ".join(self.posterior.intensity().all_names)),
             ("draws", f"{self.posterior.size:,}" + f" in {report.chains} chains" * (report.chains > 1)),
             *report.describe(),
             (
@@ -235,6 +238,9 @@ class Fit:
         posterior means, with ``_low`` and ``_high``, and are 0 for a dyad that is not at risk. ``kind="intensity"`` is
         much cheaper, and ``level=None`` skips the intervals. ``kind="all"`` adds ``share``, the intensity over the
         whole network's: if anyone acts now, is it this dyad?
+
+        If the log has types, a column ``type`` makes each score that of events of this type. It adds
+        ``type_probability``: if the dyad has an event now, is it of this type?
         """
         scoring.require_queries(queries)
         return scoring.score(
@@ -256,14 +262,15 @@ class Fit:
         history: TemporalNetwork | None = None,
         time: Any = None,
         level: float = 0.9,
+        type: Any = None,
     ) -> pd.DataFrame:
         """The `n` dyads with the highest intensity at `time`, by default just after the history ends.
 
-        `node` keeps one source, and `new` only dyads that have had no event. For the chance within a period see
-        `forecast`.
+        `node` keeps one source, `new` only dyads that have had no event, and `type` one type. For the chance within a
+        period see `forecast`.
         """
         history = self._history_at([] if time is None else [time], history)
-        return links.top_links(self.posterior, node, n, history, time, new, level, self.progress)
+        return links.top_links(self.posterior, node, n, history, time, new, level, type, self.progress)
 
     def log_likelihood(
         self, network: TemporalNetwork | None = None, history: TemporalNetwork | None = None
@@ -352,6 +359,7 @@ class Fit:
         level: float = 0.9,
         *,
         by: str = "dyad",
+        type: Any = None,
         simulations: int = 1000,
         seed: int = 0,
         max_events: int | None = None,
@@ -359,14 +367,15 @@ class Fit:
         """The ``expected`` events, and the ``chance`` of any, within `horizon` of the history's end.
 
         `horizon` is a number in the reporting unit, or for datetimes a Timedelta or text such as ``"7D"``. There is a
-        row for each ``"dyad"``, each ``"source"`` (if undirected, each node) or the ``"total"``, as `by` says.
+        row for each ``"dyad"``, each ``"source"`` (if undirected, each node), each ``"type"`` or the ``"total"``, as
+        `by` says. With `type`, one or several, only those events count.
         ``count_low`` and ``count_high`` bound the number of events itself, also in a fit with one draw. The other
         intervals are for the expectation and the chance, and include the simulations' own error.
         Above 50,000 dyads, those with no past event and none in any simulation are left out.
         """
         history = self._history(history)
         return forecast.forecast(
-            self.posterior, horizon, history, level, [by], simulations, seed, max_events, self.progress
+            self.posterior, horizon, history, level, [by], simulations, seed, max_events, self.progress, type
         )[0]
 
     def hazards(self, level: float = 0.9) -> pd.DataFrame:
@@ -385,7 +394,8 @@ class Fit:
         """One row per term and ``effect``, for a paper: ``mean``, ``sd``, ``low`` and ``high`` on the log scale.
 
         ``ratio`` is the exponential of the mean. It is per unit, as in `hazard_ratios`, and for a clock the average
-        over its pieces. For a prompt that fades, it multiplies the odds that the prompt is followed.
+        over its pieces. For a prompt that fades, it multiplies the odds that the prompt is followed. In the term
+        "type" it multiplies a type's odds against all others, and in the term "duration" the mean duration.
         """
         return interpretation.effects(self.posterior, level)
 

@@ -1,6 +1,7 @@
 """The model in plain Python, straight from its definitions. It is slow, and shares no code with the package.
 
-An event is (source, target, time), nodes are 0 to n - 1, and an undirected dyad has source <= target.
+An event is (source, target, time), nodes are 0 to n - 1, and an undirected dyad has source <= target. Its
+world keeps its marks.
 """
 
 import itertools
@@ -143,6 +144,8 @@ class Term:
     frailty: list | None = None
     target_frailty: list | None = None
     expiry: float | None = None
+    sees: set | None = None
+    produces: str | None = None
 
     @property
     def on_nodes(self):
@@ -159,6 +162,27 @@ class Habit:
     broadcasting: list | None
     role = 0
     on_nodes = True
+
+
+@dataclass
+class Mark:
+    types: set = field(default_factory=set)
+    duration: float = 0.0
+    weight: float = 1.0
+
+
+@dataclass
+class TypeChoice:
+    features: tuple
+    coefficients: list  # a row for each type
+    extra: float = 0.0
+
+
+@dataclass
+class Duration:
+    features: tuple
+    hazard: Pieces
+    tick: float = 0.0
 
 
 @dataclass
@@ -184,6 +208,21 @@ class World:
     habit: Habit | None = None
     pause: float = 1.0
     lapse: float = 1.0
+    away: dict = field(default_factory=dict)  # node: times at which it left and returned, and was still present
+    watched: tuple = ()  # stretches, with both ends
+    types: tuple = ()
+    marks: dict = field(default_factory=dict)  # by event
+    counted: dict = field(default_factory=dict)  # for features of marks, name: (types, whether it sums weights)
+    type_choice: TypeChoice | None = None
+    duration: Duration | None = None
+
+    def mark(self, u, v, time):
+        return self.marks.get((*self.dyad(u, v), time), Mark())
+
+    def busy_until(self, u, v, time):
+        """The end of an event or, on a grid, the last timestamp before that."""
+        length = self.mark(u, v, time).duration
+        return time + (max(math.ceil(length / self.tick - EPSILON) - 1, 0) * self.tick if self.tick else length)
 
     @property
     def directed(self):
@@ -203,6 +242,13 @@ class World:
 
     def at_risk(self, u, v, time):
         spans = (self.presence[node] for node in (u, v) if node in self.presence)
+        if any(a + EPSILON < time < b - EPSILON for node in (u, v) for a, b in self.away.get(node, ())):
+            return False
+        if self.watched and not any(a - EPSILON <= time <= b + EPSILON for a, b in self.watched):
+            return False
+        own = (t for a, b, t in self.marks if (a, b) == self.dyad(u, v))
+        if self.duration and any(t < time - EPSILON and time < t + self.mark(u, v, t).duration - EPSILON for t in own):
+            return False
         return self.dyad(u, v) in self.dyads and all(a - EPSILON <= time <= b + EPSILON for a, b in spans)
 
     def base_rate(self, u, v):
@@ -307,6 +353,39 @@ def statistic(world, events, kind, half_life, u, v, now):
     }[kind]
 
 
+def mark_statistic(world, events, name, u, v, now):
+    """Likewise for a feature of marks, from these events."""
+    (kind, half_life, *_), (types, weighted), both = world.features[name], world.counted[name], arrows(world, events)
+
+    def amount(a, b, t, since):
+        mark = world.mark(a, b, t)
+        counts = types is None or bool(mark.types & set(types))
+        return counts * (mark.weight if weighted else 1) * 0.5 ** (max(now - since, 0) / half_life)
+
+    def latest(among, wanted, since=lambda a, b, t: t):
+        last = max((t for _, _, t in among), default=None)
+        return max((amount(a, b, t, since(a, b, t)) for a, b, t in among if t == last and wanted(a, b)), default=0.0)
+
+    def elsewhere(node, wanted):
+        own = [event for event in both if node in event[:2]]
+        here = max((t for a, b, t in own if {a, b} == {u, v}), default=-math.inf)
+        return latest([event for event in own if event[2] > here], wanted)
+
+    pair = [event for event in both if set(event[:2]) == {u, v}]
+    lengths = [world.mark(*event).duration for event in pair if event[:2] == (u, v)]
+    sent = [sum(amount(a, b, t, t) for a, b, t in both if a == node) for node in (u, v)]
+    return {
+        "volume": lambda: sum(amount(a, b, t, t) for a, b, t in both if (a, b) == (u, v)),
+        "source_out": lambda: sent[0] if world.directed else max(sent),
+        "after_own": lambda: latest(pair, lambda a, b: (a, b) == (u, v), world.busy_until),
+        "after_reverse": lambda: latest(pair, lambda a, b: (b, a) == (u, v) and u != v, world.busy_until),
+        "after_pair": lambda: latest(pair, lambda a, b: True, world.busy_until),
+        "after_receiving": lambda: elsewhere(u, lambda a, b: b == u),
+        "after_node": lambda: max(elsewhere(node, lambda a, b: True) for node in ((u,) if world.directed else (u, v))),
+        "lengths": lambda: (sum(2 * length / (length + 1) for length in lengths) + 5) / (len(lengths) + 5),
+    }[kind]()
+
+
 class Log:
     """A world after some events. Every method looks ahead from the last of them."""
 
@@ -318,14 +397,18 @@ class Log:
         self.events += sorted(events, key=lambda event: event[2])
         self.choices = {}
 
-    def opened(self, clock, u, v):
-        world, opened, latest = self.world, -math.inf, []
+    def seen(self, types):
+        return [event for event in self.events if types is None or self.world.mark(*event).types & types]
+
+    def opened(self, clock, u, v, sees=None):
+        """The start of the event that opened the spell."""
+        world, opened, latest, seen = self.world, -math.inf, [], self.seen(sees)
         if clock in ("opening", "broadcasting"):
-            own = [(b, t) for a, b, t in arrows(world, self.events) if a == u]
+            own = [(b, t) for a, b, t in arrows(world, seen) if a == u]
             if clock == "opening":
                 return max((t for b, t in own if gap(self.events, u, b, t) > world.lapse), default=None)
             return max((t for _, t in own if message_size(world, self.events, u, t) > 1), default=None)
-        for a, b, time in reversed(self.events):
+        for a, b, time in reversed(seen):
             if time < opened:
                 break
             if u in (a, b) if v is None else (a, b) == (u, v) or (clock != "dyad" and (b, a) == (u, v)):
@@ -339,19 +422,26 @@ class Log:
 
     def spell(self, term, u, v=None):
         """When the term's spell on the dyad u→v (or the node u) opened, and its features. None if none is open."""
-        opened = self.opened(term.clock, u, v)
+        opened = self.opened(term.clock, u, v, term.sees)
         if opened is None:
             return None
         key = term.features, u, v, opened
         if key not in self.frozen:
             self.frozen[key] = [1.0, *(self.feature(name, u, v, opened) for name in term.features)]
+        if v is not None and self.world.duration:  # the wait begins when each direction's latest event has ended
+            ways = {(u, v)} if term.clock == "dyad" else {(u, v), (v, u)}
+            latest = {(a, b): (a, b, t) for a, b, t in self.events if (a, b) in ways and t <= opened}.values()
+            opened = max(opened, *(self.world.busy_until(*one) for one in latest if one in self.seen(term.sees)))
         return opened, self.frozen[key]
 
     def feature(self, name, u, v, now):
         if name in self.world.covariates:
             return self.world.covariates[name](u, u if v is None else v)
         kind, half_life, cap, center, scale = self.world.features[name]
-        value = statistic(self.world, self.events, kind, half_life, u, v, now)
+        if name in self.world.counted:
+            value = mark_statistic(self.world, [one for one in self.events if one[2] <= now], name, u, v, now)
+        else:
+            value = statistic(self.world, self.events, kind, half_life, u, v, now)
         if name in self.world.yardsticks:
             typical, until, final = self.world.yardsticks[name]
             traffic = sum(0.5 ** ((now - t) / half_life) for _, _, t in arrows(self.world, self.events) if t <= now)
@@ -443,7 +533,7 @@ class Log:
         return self.prompted(term, key, time, over) + (self.activity(*key, time, over, True) if term.sizes else 0.0)
 
     def prompted(self, term, key, time, over):
-        if (spell := self.spell(term, *key)) is None:
+        if (spell := self.spell(term, *key)) is None or time <= spell[0] + EPSILON * bool(self.world.tick):
             return 0.0
         (opened, x), hazard, stepwise = spell, term.hazard, isinstance(term.hazard, Pieces)
         if stepwise and self.world.tick:
@@ -455,14 +545,14 @@ class Log:
         hazard, factor = (
             (hazard.shifted(shift), factor) if isinstance(hazard, Fading) else (hazard, factor * math.exp(shift))
         )
-        lifetime = self.lifetime(term, key, opened)
+        lifetime = self.lifetime(term, key, self.opened(term.clock, *(*key, None)[:2], term.sees))
         if over is None:
             return factor * hazard.rate(time - opened, x) * (time - opened <= lifetime)
         if opened == -math.inf:
             return factor * hazard.rates(x)[-1] * (over[1] - over[0])
         if over[0] - opened >= lifetime - EPSILON:
             return 0.0
-        return factor * hazard.integral(over[0] - opened, min(over[1] - opened, lifetime), x)
+        return factor * hazard.integral(max(over[0] - opened, 0.0), min(over[1] - opened, lifetime), x)
 
     def lifetime(self, term, key, opened):
         """Of a spell that expires: 0.3 of the mean gap between openings, and on a grid two or more whole ticks."""
@@ -530,7 +620,9 @@ class Log:
         if world.tick:
             edges = [k * world.tick for k in range(round(low / world.tick), round(high / world.tick) + 1)]
         else:
-            changes = itertools.chain(world.breaks, *world.presence.values())
+            changes = itertools.chain(world.breaks, *world.presence.values(), *world.watched)
+            changes = [*changes, *(time for stays in world.away.values() for stay in stays for time in stay)]
+            changes += [world.busy_until(*event) for event in self.events]
             edges = sorted({low, high, *(time for time in changes if low < time < high)})
         for a, b in itertools.pairwise(edges):
             time = b if world.tick else (a + b) / 2
@@ -540,6 +632,49 @@ class Log:
                 nodes = {(u,) for dyad in dyads for u in ([dyad[term.role]] if world.directed else dyad)}
                 total += sum(self.hazard(term, key, time, (a, b)) for key in (nodes if term.on_nodes else dyads))
         return total
+
+    def type_chances(self, u, v, time):
+        """Of one draw for an event at this time."""
+        world, choice = self.world, self.world.type_choice
+        x = [1.0, *(self.feature(name, u, v, time) for name in choice.features)]
+        odds = [math.exp(dot(x, row)) for row in choice.coefficients]
+        drawn, parts = [one / sum(odds) for one in odds], self.parts(u, v, time)
+        by_term = [
+            drawn,
+            *([k == term.produces for k in world.types] if term.produces else drawn for term in world.terms),
+        ]
+        return {k: dot(parts, own) / sum(parts) for k, own in zip(world.types, zip(*by_term, strict=True), strict=True)}
+
+    def survival(self, u, v, time, length):
+        """That an event's waiting time for its end exceeds a length, and the hazard there."""
+        world, model = self.world, self.world.duration
+        x = [1.0, *(k in world.mark(u, v, time).types for k in world.types)]
+        x += [self.feature(name, u, v, time) for name in model.features]
+        return math.exp(-model.hazard.integral(0.0, length, x)), model.hazard.rate(length, x)
+
+    def mark_probability(self, u, v, time):
+        world, probability, mark = self.world, 1.0, self.world.mark(u, v, time)
+        if world.types:
+            chances, extra = self.type_chances(u, v, time), world.type_choice.extra
+            if extra:  # each type comes up in a Poisson number of draws, or does not
+                absent = {k: math.exp(-extra * chance) for k, chance in chances.items()}
+                probability = math.prod(1 - p if k in mark.types else p for k, p in absent.items()) / -math.expm1(
+                    -extra
+                )
+            else:
+                (probability,) = (chances[k] for k in mark.types)
+        if not world.duration:
+            return probability
+        tick, seen = (
+            world.duration.tick,
+            min([world.end, *(b for _, b in world.watched[:-1] if b > time - EPSILON)]) - time,
+        )
+        if mark.duration > seen - EPSILON:
+            return probability * self.survival(u, v, time, math.ceil(seen / tick - EPSILON) * tick if tick else seen)[0]
+        survival, hazard = self.survival(u, v, time, mark.duration)
+        return probability * (
+            survival - self.survival(u, v, time, mark.duration + tick)[0] if tick else survival * hazard
+        )
 
     @property
     def broadcast(self):
@@ -591,6 +726,7 @@ def log_likelihood(world, events):
             total += math.log(log.tick_probability(dyads, time) / world.tick ** len(dyads))
         else:
             total += math.log(log.instant_density(dyads, time))
+        total += sum(math.log(log.mark_probability(u, v, time)) for u, v in dyads)
         log.add([(u, v, time) for u, v in dyads])
         now = time
     return total - log.firings(now, world.end)

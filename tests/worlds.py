@@ -10,6 +10,7 @@ import reference as ref
 import torch
 
 import pyro_gsurv as gs
+from pyro_gsurv.design.marks import MarkDesign
 from pyro_gsurv.parts import ModelPart
 from pyro_gsurv.process.intensity import Intensity
 from pyro_gsurv.process.table import table_of
@@ -113,21 +114,80 @@ def random_events(world, rng, low, high, timestamps):
     else:
         times = rng.uniform(low, high, timestamps)
     events = set()
-    for time in times.tolist():
+    for time in sorted(times.tolist()) if world.duration else times.tolist():
         dyads = [dyad for dyad in world.dyads if world.at_risk(*dyad, time) and 5 not in dyad]
+        if not dyads:
+            continue
         u, v = dyads[rng.integers(len(dyads))]
         for a, b in dyads:
             chance = 1 if (a, b) == (u, v) else 0.3 if a == u or (a, b) == (v, u) else 0.04
             if rng.random() < chance:
                 events.add((a, b, time))
+                if world.counted:
+                    world.marks[a, b, time] = random_mark(world, rng, time)
     return sorted(events, key=lambda event: (event[2], event))
+
+
+def random_mark(world, rng, time):
+    mark = ref.Mark(weight=rng.integers(0, 9) / 4)
+    if world.types:
+        mark.types = set(rng.choice(world.types, 1 + bool(world.type_choice.extra and rng.random() < 0.3)).tolist())
+    if world.duration:
+        length, tick = rng.exponential(1.2), world.duration.tick
+        ends = [b - time for _, b in world.watched[:-1] if b > time - 1e-9]
+        mark.duration = max(min([length // tick * tick if tick else length, *ends]), 0.0)
+    return mark
+
+
+def with_marks(world, rng, options):
+    """The options are types, produces (and sees), durations, away and watched. Events with marks have weights too."""
+    if "away" in options:
+        away = {
+            0: [(9 * TICK, 12 * TICK), (17 * TICK, 22 * TICK)],
+            2: [(10 * TICK, 19 * TICK)],
+            4: [(3 * TICK, 18 * TICK)],
+        }
+        world = replace(world, away={node: stays for node, stays in away.items() if node < world.n})
+    if "watched" in options:
+        world = replace(world, watched=((0.0, 8 * TICK), (11 * TICK, 16 * TICK), (21 * TICK, 1000 * TICK)))
+    has_types, lasts = "types" in options or "produces" in options, "durations" in options
+    if not (has_types or lasts):
+        return world
+    counted = {"volume": (None, True), "source_out": (["a"], False)} if has_types else {"volume": (None, True)}
+    if has_types:
+        counted |= {"after_own": (["a"], False), "after_pair": (["b", "c"], False), "after_node": (["b"], False)}
+        counted |= (
+            {"after_reverse": (["c"], False), "after_receiving": (["a"], False)} if world.kind == "directed" else {}
+        )
+    counted |= {"lengths": (None, False)} if lasts else {}
+    names = tuple(f"marked {kind}" for kind in counted)
+    features = {name: (kind, 1.5, math.inf, 0.0, 0.7) for name, kind in zip(names, counted, strict=True)}
+    types, terms = ("a", "b", "c") * has_types, world.terms
+    world = replace(
+        world, types=types, features=world.features | features, counted=dict(zip(names, counted.values(), strict=True))
+    )
+    if "produces" in options:
+        choices = itertools.cycle([({"a"}, "b"), (None, "c"), ({"b", "c"}, None)])
+        terms = [
+            replace(term, sees=sees, produces=produces) for term, (sees, produces) in zip(terms, choices, strict=False)
+        ]
+    elif not terms[0].on_nodes:
+        terms = [replace(terms[0], features=(*names[:3], *terms[0].features[len(names[:3]) :])), *terms[1:]]
+    if has_types:
+        rows = rng.normal(0, 0.7, (3, 1 + len(names))).tolist()
+        world = replace(world, type_choice=ref.TypeChoice(names, rows, 0.4 * ("produces" not in options)))
+    if lasts:
+        rows = rng.normal(0, 0.2, (3, 1 + len(types) + len(names))).tolist()
+        world = replace(world, duration=ref.Duration(names, ref.Pieces((0.5, 1.25), rows), 0.25 * bool(world.tick)))
+    return replace(world, terms=terms)
 
 
 def random_world(kind, tick=0.0, *options, seed=0, n=None, level=-1.5):
     """A process with every clock, feature and pool that its kind allows, whose window starts mid-history.
 
     The options are loops, presence, pairs, covariates, calendar, replace, broadcast, custom (distance and activation),
-    smooth (hazards), senders (no receiver clock) and habit (with prompts that fade, in place of the rest).
+    smooth (hazards), senders (no receiver clock) and habit (with prompts that fade, in place of the rest), and
+    those of `with_marks`.
     """
     rng, n = np.random.default_rng(seed), n or (6 if kind == "bipartite" or "covariates" in options else 5)
     values = covariate_values(kind) if "covariates" in options else {}
@@ -204,6 +264,7 @@ def random_world(kind, tick=0.0, *options, seed=0, n=None, level=-1.5):
         pause=0.8,
         lapse=2.05,
     )
+    world = with_marks(world, rng, options)
     return replace(world, past=random_events(world, rng, 0.0, world.start, 5))
 
 
@@ -214,6 +275,11 @@ def risk_set(world):
     if world.presence:
         entry, exit = np.transpose([world.presence.get(node, (-np.inf, np.inf)) for node in range(world.n)])
         risk = replace(risk, entry=entry, exit=exit)
+    if world.away:
+        node, left, returned = np.transpose([(node, *stay) for node, stays in world.away.items() for stay in stays])
+        risk = replace(risk, away=(node.astype(int), left, returned))
+    if world.watched:
+        risk = replace(risk, watched=np.array(world.watched))
     if world.forbidden:
         pairs = [arrow[:2] for arrow in ref.arrows(world, [(u, v, 0) for u, v in world.dyads])]
         risk = replace(risk, pairs=np.array(sorted(pairs)))
@@ -223,13 +289,20 @@ def risk_set(world):
 def context(world, **changes):
     risk, yardsticks = risk_set(world), {name: Traffic(*fields) for name, fields in world.yardsticks.items()}
     columns = [column for one in covariates(world.kind) for column in one.columns(risk)] if world.covariates else []
+    marks = MarkDesign(
+        world.types, lasts=bool(world.duration), length_tick=world.duration.tick if world.duration else 0
+    )
+    changes.setdefault("marks", replace(marks, weights=np.tile([0.5, 2.0], (3, 1))) if world.counted else marks)
     return gs.Context(
         risk,
         world.end,
         world.start,
         gs.Timeline(tick=world.tick, bin_width=3 * TICK, trend_cuts=TREND_CUTS),
-        np.array(world.past),
-        {name: gs.Feature(*fields, yardsticks.get(name)) for name, fields in world.features.items()},
+        value(world.past, world).numpy(),
+        {
+            name: gs.Feature(*fields, yardsticks.get(name), *world.counted.get(name, ()))
+            for name, fields in world.features.items()
+        },
         world.half_lives,
         tuple(columns),
         max_events=2000,
@@ -278,6 +351,7 @@ def terms(world):
     for term in world.terms:
         own = hazard(term.hazard)
         options = {"features": term.features, "calendar": calendar(term.calendar), "frailty": term.frailty}
+        options |= {"sees": term.sees and sorted(term.sees), "produces": term.produces} if not term.sizes else {}
         if term.on_nodes:
             options["partners"] = gs.PartnerRule(list(term.pools), list(term.pools.values()))
         if term.sizes:
@@ -290,6 +364,10 @@ def terms(world):
         else:
             options |= {"target_frailty": term.target_frailty, "expiry": term.expiry}
             built += gs.PairClock(**{term.clock.replace("-", "_"): own}, **options)
+    if choice := world.type_choice:
+        built.append(gs.TypeChoice(np.transpose(choice.coefficients), choice.features, choice.extra))
+    if world.duration:
+        built.append(gs.Duration(hazard(world.duration.hazard), world.duration.features))
     return built
 
 
@@ -322,12 +400,17 @@ def parameters(parts):
     return found
 
 
-def value(events):
+def value(events, world=None):
+    if world and world.counted:
+        marks = [world.mark(*event) for event in events]
+        bits = [sum(1 << world.types.index(kind) for kind in mark.types) or 1 for mark in marks]
+        rows = [(*event, own, mark.duration, mark.weight) for event, own, mark in zip(events, bits, marks, strict=True)]
+        return torch.tensor(rows, dtype=torch.float64).reshape(-1, 6)
     return torch.tensor(events, dtype=torch.float64).reshape(-1, 3)
 
 
 def network(world, events):
-    return context(world).decode(value(events).numpy())
+    return context(world).decode(value(events, world).numpy())
 
 
 def events_of(network):
@@ -337,6 +420,16 @@ def events_of(network):
             strict=True,
         )
     )
+
+
+def having(world, network):
+    """The world with the marks of a simulated network's events, past included."""
+    events = zip(network.source.tolist(), network.target.tolist(), network.time.tolist(), strict=True)
+    marks = {event: ref.Mark() for event in events}
+    for row, mark in enumerate(marks.values() if world.counted else ()):
+        mark.types = {kind for k, kind in enumerate(world.types) if network.by_type[row, k]}
+        mark.duration, mark.weight = network.duration[row] if world.duration else 0.0, network.weight[row]
+    return replace(world, marks=marks)
 
 
 def case(*words):

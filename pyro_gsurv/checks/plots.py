@@ -86,13 +86,13 @@ def _sample(
 ) -> None:
     """Histograms; or for values that span orders of magnitude, the share at or above each, which needs no bins."""
     pooled = np.concatenate([observed, *replicates])
-    if not statistic.log:
+    if not statistic.log or not pooled.any():
         edges = _edges(pooled)
         shares = [np.histogram(sample, edges)[0] / len(sample) for sample in (observed, *replicates)]
         _steps(panel, edges, shares[0], shares[1:], level)
         panel.set_ylabel("Share")
         return
-    points = np.unique(pooled)
+    points = np.unique(pooled[pooled > 0])
     points = points if len(points) <= 400 else np.geomspace(points[0], points[-1], 400)
     shares = [1 - np.searchsorted(sample, points) / len(sample) for sample in (observed, *replicates)]
     _steps(panel, np.r_[points[0] / 1.2, points], shares[0], shares[1:], level)

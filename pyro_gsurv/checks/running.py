@@ -40,8 +40,8 @@ def check(
         lie on a grid, round the replicates' to it: a check cannot tell a finer clock from a worse model.
     statistics : a name, a function, a list of them, a dict of labels to them, or "all" for every name that applies.
         The names are burstiness, node_burstiness, corrected_burstiness, memory, gaps, events_over_time, events,
-        dyads, degrees, reciprocity, busy_dyads, motifs, triangles and runs. They count distinct events in the window.
-        `gs.mixing(groups)` is one more.
+        dyads, degrees, reciprocity, busy_dyads, motifs, triangles, runs, types, type_pairs and durations. They count
+        distinct events in the window. `gs.mixing(groups)` is one more.
         A function takes a network, and returns a number or a one-dimensional sample. NaN, None or an empty sample
         means undefined, and NaN within a sample is skipped.
     level : the share of replicates that the band holds. A statistic is rejected if p is at most 1 − `level`.
@@ -131,10 +131,6 @@ def _as_network(replicate: TemporalNetwork | pd.DataFrame, observed: TemporalNet
         raw_start=observed.raw_start,
         raw_end=observed.raw_end,
         # Events at the very start are history if the observed network's are, as after a split.
-        n_past=int(np.searchsorted(network.time, observed.raw_start, "right" if _starts_open(observed) else "left")),
+        n_past=int(np.searchsorted(network.time, observed.raw_start, "right" if observed.starts_open else "left")),
         infer_loops=not observed.bipartite,
     )._with_inferred_loops()
-
-
-def _starts_open(network: TemporalNetwork) -> bool:
-    return bool(network.n_past and network.time[network.n_past - 1] == network.raw_start)

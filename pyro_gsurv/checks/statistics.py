@@ -13,6 +13,7 @@ from scipy import sparse
 from pyro_gsurv.checks.bursts import burstiness_of, memory_of
 from pyro_gsurv.checks.busy import BUSIEST, busy_dyads
 from pyro_gsurv.checks.events import Events, Sequences
+from pyro_gsurv.checks.marks import durations, type_names, type_pair_names, type_pairs, types
 from pyro_gsurv.checks.motifs import motif_names, motifs
 from pyro_gsurv.data import TemporalNetwork
 from pyro_gsurv.data.grid import TOLERANCE
@@ -162,8 +163,8 @@ def triangles(events: Events) -> int:
     "sample",
     summary="mean",
     log=True,
-    needs="times on a grid; round them, and load the log with tick=",
-    applies=lambda network: network.tick > 0,
+    needs="events without durations, and times on a grid; round them, and load the log with tick=",
+    applies=lambda network: network.tick > 0 and network.duration is None,
 )
 def runs(events: Events) -> np.ndarray:
     """The length of each run of consecutive ticks at which a dyad has an event, on the observed network's grid.
@@ -175,3 +176,18 @@ def runs(events: Events) -> np.ndarray:
     starts = np.ones(ticks.events.sum(), bool)
     starts[np.arange(len(ticks.gaps)) + ticks.owner + 1] = ticks.gaps > 1
     return np.diff(np.flatnonzero(starts), append=len(starts))
+
+
+_TYPED: dict[str, Any] = {"needs": "a log with two or more types", "applies": lambda network: len(network.types) > 1}
+_named("Events of each type", "counts", summary="sum", is_tailored=True, categories=type_names, **_TYPED)(types)
+_named("A pair's successive types", "counts", summary="sum", is_tailored=True, categories=type_pair_names, **_TYPED)(
+    type_pairs
+)
+_named(
+    "Duration of an event ({unit}s)",
+    "sample",
+    summary="mean",
+    log=True,
+    needs="a log with durations",
+    applies=lambda network: network.duration is not None,
+)(durations)

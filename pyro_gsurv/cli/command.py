@@ -160,7 +160,8 @@ def fit(console: Console, file: Path, out: Path, force: bool, model: str, method
     if "model" not in typed_options() and (formula or rate) is not None:
         model = "REM" if rate is None else "DyNAM"
     program = _program(model, formula, rate, take("dimensions", "broadcasts", "ordinal", "random"))
-    with staged(out, files.NAMES, force, [file, options["presence"], options["pairs"], *sides], files.FIT) as folder:
+    sources = [file, *sides, *(value for value in options.values() if isinstance(value, Path))]
+    with staged(out, files.NAMES, force, sources, files.FIT) as folder:
         options = _given(options)
         network = inputs.read_log(file, **options)
         formulas = [text for text in (formula, rate) if text]
@@ -185,6 +186,7 @@ def report(console: Console, saved: Path, out: Path, force: bool, **analysis: An
 @together(SAVED, click.argument("queries", type=FILE, required=False), TABLE, LEVEL, TOP)
 @option("--node", metavar="LABEL", help="List the top links of this source.")
 @option("--new", is_flag=True, help="List only pairs that have had no event.")
+@option("--of-type", metavar="TYPE", help="List the top links of this type.")
 @option("--at", type=TIME, metavar="TIME", help="When to rank the links; by default just after the log ends.")
 @option("--share", is_flag=True, help="Add each query's share of the whole network's rate.")
 @option("--history", type=FILE, help="The whole log, if it has grown since the fit. The options below read it.")
@@ -194,13 +196,14 @@ def score(
 ) -> None:
     """Score links with a saved fit, or list its top links.
 
-    QUERIES is a table with the columns source, target and time. Each row sees the log's events before its time, so
-    rows long after the log's end need --history. --unit, --tz and the other time options also apply to it.
+    QUERIES is a table with the columns source, target, time and perhaps type. Each row sees the log's events before its
+    time, so rows long after the log's end need --history. --unit, --tz and the other time options also apply to it.
     """
     top, node, new, at, history = (options.pop(name) for name in ("top", "node", "new", "at", "history"))
+    of_type = options.pop("of_type")
     kind = "all" if options.pop("share") else "both"
     if queries:
-        refuse_flags(["top", "node", "new", "at"], "is for top links, so it cannot go with QUERIES")
+        refuse_flags(["top", "node", "new", "at", "of_type"], "is for top links, so it cannot go with QUERIES")
     else:
         refuse_flags(["share"], "needs QUERIES")
     if not history:
@@ -215,7 +218,7 @@ def score(
             table = result.score(inputs.read_queries(queries, result, log, **options), given, level, kind)
         else:
             node = None if node is None else inputs.as_log_labels(pd.Series([node]), log.risk, 0).tolist()[0]
-            table = result.top_links(top, node=node, new=new, history=given, time=at, level=level)
+            table = result.top_links(top, node=node, new=new, history=given, time=at, level=level, type=of_type)
         if result.posterior.size == 1:
             console.warn("This fit is one best guess, so the scores have no intervals.")
         if place:
@@ -231,23 +234,30 @@ def score(
 @option("--start", type=TIME, metavar="TIME", help="Begin from nothing at this time.")
 @option("--end", type=TIME, metavar="TIME", help="By default, the end of the fitted log.")
 @option("--continue", "onward", is_flag=True, help="Continue the fitted log until --end.")
+@option("--ticks", is_flag=True, help="Write an event that lasts as a row for each of its ticks.")
 @together(SEED, CAP, COMMON, click.pass_obj)
-def simulate(console: Console, saved: Path, out: Path, force: bool, replicates: int, onward: bool, **how: Any) -> None:
+def simulate(
+    console: Console, saved: Path, out: Path, force: bool, replicates: int, onward: bool, ticks: bool, **how: Any
+) -> None:
     """Simulate logs from a saved fit.
 
-    By default they cover the fitted period. The table has the columns replicate, source, target, time and capped. A
-    capped replicate hit the limit on events, and ends early.
+    By default they cover the fitted period. The table has the columns replicate, source, target, time and capped, and
+    the log's type, duration and weight. A capped replicate hit the limit on events, and ends early.
     """
     if onward:
         refuse_flags(["start"], "begins from nothing, so it cannot go with --continue")
     with ExitStack() as stack:
         place, result = _file(stack, out, tables.SUFFIXES, force, [saved]), console.load(saved)
         networks = result.simulate(replicates, history=result.network if onward else None, **how)
+        networks = [one.to_ticks() for one in networks] if ticks else networks
         frames = [one.to_frame().assign(replicate=i, capped=one.capped) for i, one in enumerate(networks, 1)]
         if empty := sum(frame.empty for frame in frames):
             console.warn(f"{empty:,} of {replicates:,} replicates have no event, and so no row. Count them in means.")
         table = pd.concat([frame for frame in frames if len(frame)] or frames[:1])
-        tables.write(place or out, "events", table[["replicate", "source", "target", "time", "capped"]])
+        if result.network.axis.is_datetime and "duration" in table:  # which a spreadsheet would show as days
+            table = table.assign(duration=table["duration"].dt.total_seconds()).rename(columns={"duration": "seconds"})
+        columns = ["replicate", *table.columns.drop(["replicate", "count"])]
+        tables.write(place or out, "events", table[columns])
     click.echo(f"Wrote {len(table):,} events of {replicates:,} replicate{'s' * (replicates > 1)} to {out}")
 
 

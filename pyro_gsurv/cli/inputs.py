@@ -28,20 +28,26 @@ _WHOLE_NUMBER = re.compile(rf"(?:{INTEGER})(?:\.0)?")
 def read_log(
     path: Path,
     *,
-    presence: Path | None = None,
+    presence: Path | str | None = None,
+    observed: Path | None = None,
     pairs: Path | None = None,
     drop_simultaneous: bool = False,
+    drop_self_loops: bool = False,
     merge_runs: bool = False,
+    run_durations: bool = False,
     **options: Any,
 ) -> TemporalNetwork:
     """`read_events`, with the risk set from files, and then the preprocessing."""
+    options["observed"] = observed and _as_times(read_columns(observed, ["start", "end"]))
+    options["presence"] = None if isinstance(presence, Path) else presence
     network = read_events(path, **options)
-    if presence or pairs:  # the first reading tells which type their labels must take
-        options["presence"] = presence and _presence(presence, network.risk)
+    if isinstance(presence, Path) or pairs:  # the first reading tells which type their labels must take
+        options["presence"] = _presence(presence, network.risk) if isinstance(presence, Path) else presence
         options["pairs"] = pairs and dyad_labels(read_columns(pairs, ["source", "target"]), network.risk)
         network = read_events(path, **options)
     size = len(network)
-    network = network.merge_runs() if merge_runs else network
+    network = network.drop_self_loops() if drop_self_loops else network
+    network = network.merge_runs(run_durations) if merge_runs or run_durations else network
     network = network.drop_simultaneous() if drop_simultaneous else network
     if len(network) < size:
         warnings.warn(f"Preprocessing left {len(network):,} of the log's {size:,} events.", stacklevel=2)
@@ -55,8 +61,8 @@ def read_history(path: Path, fit: Fit, **options: Any) -> TemporalNetwork:
 
 
 def read_queries(path: Path, fit: Fit, history: TemporalNetwork, **options: Any) -> pd.DataFrame:
-    """Rows of source, target and time, in their order. Warns of labels that may be misspelt."""
-    queries = dyad_labels(read_columns(path, ["source", "target", "time"]), history.risk)
+    """Rows of source, target, time and perhaps type, in their order. Warns of labels that may be misspelt."""
+    queries = dyad_labels(read_columns(path, ["source", "target", "time"], ["type"]), history.risk)
     queries["time"] = TimeOptions.among(as_log_options(fit.network, options)).convert(queries["time"])
     ends = [queries[end][history.risk.locate(queries[end], side) < 0] for side, end in enumerate(["source", "target"])]
     if unseen := list(dict.fromkeys([*ends[0], *ends[1]])):
@@ -138,9 +144,11 @@ def node_labels(table: pd.DataFrame, risk: RiskSet, path: Path) -> pd.Series:
 
 def _presence(path: Path, risk: RiskSet) -> pd.DataFrame:
     table = read_columns(path, ["node", "side"] if risk.bipartite else ["node"], ["entry", "exit"])
-    bounds = {
-        # As objects, so that a blank does not turn whole numbers into floats.
-        name: pd.Series([None if cell == "" else number_or_text(cell) for cell in cells], table.index, object)
-        for name, cells in table.reindex(columns=["entry", "exit"], fill_value="").items()
-    }
+    bounds = _as_times(table.reindex(columns=["entry", "exit"], fill_value=""))
     return table.assign(node=node_labels(table, risk, path), **bounds)
+
+
+def _as_times(table: pd.DataFrame) -> pd.DataFrame:
+    """As objects, so that a blank does not turn whole numbers into floats."""
+    cells = {name: [None if cell == "" else number_or_text(cell) for cell in column] for name, column in table.items()}
+    return pd.DataFrame(cells, table.index, dtype=object)

@@ -11,6 +11,7 @@ import click
 
 import pyro_gsurv as gs
 from pyro_gsurv.cli import inputs
+from pyro_gsurv.data.presence import FIRST_LAST
 
 MODELS = {"MultiClock": gs.MultiClock, "MarkovPWC": gs.MarkovPWC, "EdgePoisson": gs.EdgePoisson}
 FORMULA_MODELS = ("REM", "DyNAM")
@@ -23,6 +24,10 @@ SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 def _column(text: str | int) -> str | int:
     return int(text) if isinstance(text, str) and text.removeprefix("-").isdecimal() else text
+
+
+def _presence(text: Any) -> Any:
+    return text if text == FIRST_LAST else FILE.convert(text, None, None)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -56,6 +61,12 @@ READING = together(
         "--time", type=_column, metavar="COLUMN", multiple=True, help="Twice for a date, and a clock or --unit since."
     ),
     option("--count", type=_column, metavar="COLUMN", help="How many rows each row stands for."),
+    option("--type", type=_column, metavar="COLUMN", help="Each event's type, of up to 32."),
+    option("--duration", type=_column, metavar="COLUMN", help="How long each event lasts."),
+    option("--end-time", type=_column, metavar="COLUMN", multiple=True, help="Or when it ends, written as --time is."),
+    option("--duration-unit", metavar="UNIT", help="Of numeric durations; by default their column's, or --unit."),
+    option("--overlaps", type=click.Choice(["refuse", "merge"]), help="What to do if a pair's events overlap."),
+    option("--weight", type=_column, metavar="COLUMN", help="A number for each event, which a formula can sum."),
     option("--unit", help="Read numeric times as datetimes in this unit: s, ms, D, ..."),
     option("--origin", type=TIME, metavar="TIME", help="What --unit counts from; by default 1970."),
     option("--tz", metavar="ZONE", help="The time zone, such as Europe/Paris."),
@@ -67,10 +78,13 @@ READING = together(
     option("--end", type=TIME, metavar="TIME", help="Later events are left out."),
     option("--tick", type=TIME, metavar="LENGTH", help="The time grid, such as 20s, or 0 for none."),
     option("--self-loops/--no-self-loops", default=None, help="Whether a node can contact itself."),
-    option("--presence", type=FILE, help="A table of node, entry and exit. It also declares silent nodes."),
+    option("--observed", type=FILE, help="A table of start and end: the stretches that were watched."),
+    option("--presence", type=_presence, metavar="FILE", help=f"A table of node, entry and exit, or {FIRST_LAST}."),
     option("--pairs", type=FILE, help="A table of source and target: the only pairs at risk."),
     option("--drop-simultaneous", is_flag=True, help="Drop events that share a timestamp, as the paper does."),
     option("--merge-runs", is_flag=True, help="Make each run of consecutive ticks one event."),
+    option("--run-durations", is_flag=True, help="Likewise, and let each last as long as its run."),
+    option("--drop-self-loops", is_flag=True, help="Drop a node's events with itself."),
     option("--where", metavar="CONDITION", multiple=True, help="Read only rows such as 'type == email'."),
     option("--drop-missing", is_flag=True, default=None, help="Leave out rows with an empty cell, and count them."),
     option("--missing", metavar="TEXT", multiple=True, help="A cell that stands for no value, such as -1."),

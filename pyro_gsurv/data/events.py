@@ -1,7 +1,7 @@
 """The record of an event, as the engine holds it: node indices and model time.
 
 A log is a sorted NumPy array of `EVENT`, and so is a list of queries. Pyro sees the same fields as the columns of a
-float64 tensor, which `to_rows` and `from_rows` convert to and from.
+float64 tensor, which `to_rows` and `from_rows` convert to and from. A log without marks has only the first three.
 """
 
 from __future__ import annotations
@@ -10,35 +10,58 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-EVENT = np.dtype([("source", np.int64), ("target", np.int64), ("time", np.float64)], align=True)
+MAX_TYPES = 32  # a set of types is the bits of one number, and the models have an effect for each pair of types
+EVENT = np.dtype(
+    [
+        ("source", np.int64),
+        ("target", np.int64),
+        ("time", np.float64),
+        ("types", np.int64),  # a bit for each of the design's types, since a dyad can have several at one timestamp
+        ("duration", np.float64),
+        ("weight", np.float64),
+    ],
+    align=True,
+)
+FIELDS: tuple[str, ...] = EVENT.names or ()
+PLAIN_FIELDS = 3
 
 
 class Event(NamedTuple):
-    """One element of an array of `EVENT`, as plain Python numbers."""
+    """What is known of an event at its start, as plain Python values. It may have several types, or none."""
 
     source: int
     target: int
     time: float
+    types: tuple[Any, ...] = ()
+    weight: float = 1.0
 
 
-def make_events(source: Any = (), target: Any = (), time: Any = ()) -> np.ndarray:
+def make_events(
+    source: Any = (), target: Any = (), time: Any = (), types: Any = 1, duration: Any = 0.0, weight: Any = 1.0
+) -> np.ndarray:
     """An array of `EVENT`. The columns are broadcast."""
-    source, target, time = np.broadcast_arrays(source, target, time)
-    events = np.empty(len(time), EVENT)
-    events["source"] = source
-    events["target"] = target
-    events["time"] = time
+    events = np.empty(len(np.broadcast_arrays(source, target, time)[0]), EVENT)
+    for field, column in zip(FIELDS, (source, target, time, types, duration, weight), strict=True):
+        events[field] = column
     return events
 
 
 def from_rows(rows: Any) -> np.ndarray:
-    """Events from rows of (source, target, time). An array of `EVENT` passes through."""
+    """Events from rows of (source, target, time), or of all the fields. An array of `EVENT` passes through."""
     rows = np.asarray(rows)
-    return rows if rows.dtype == EVENT else make_events(*rows.astype(float, copy=False).reshape(-1, 3).T)
+    if rows.dtype == EVENT:
+        return rows
+    width = len(FIELDS) if rows.shape[1:] == (len(FIELDS),) else PLAIN_FIELDS
+    return make_events(*rows.astype(float, copy=False).reshape(-1, width).T)
 
 
-def to_rows(events: np.ndarray) -> np.ndarray:
-    return np.column_stack([events[field] for field in Event._fields])
+def to_rows(events: np.ndarray, with_marks: bool = False) -> np.ndarray:
+    return np.column_stack([events[field] for field in (FIELDS if with_marks else FIELDS[:PLAIN_FIELDS])])
+
+
+def has_types(sets: np.ndarray, n_types: int) -> np.ndarray:
+    """Whether each set holds each type, of shape (sets, types)."""
+    return (sets[:, None] >> np.arange(n_types)) & 1 > 0
 
 
 def sort_events(events: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""From the user's frames to checked arrays: times, counts, nodes, presence and allowed pairs."""
+"""From the user's frames to checked arrays: times, counts, nodes and allowed pairs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -17,7 +17,7 @@ from pyro_gsurv.data.parsing import (
     parse_numbers,
     refuse_compact_dates,
 )
-from pyro_gsurv.data.risk import RiskSet, unbounded
+from pyro_gsurv.data.risk import RiskSet
 from pyro_gsurv.data.times import TimeAxis
 
 NUMERIC_FORMATS = (None, "number", "excel")  # the values of time_format= under which times may be numbers
@@ -161,34 +161,3 @@ def add_pairs(risk: RiskSet, pairs: pd.DataFrame, names: tuple[Any, Any]) -> Ris
     if not risk.directed:
         allowed = np.concatenate([allowed, allowed[:, ::-1]])
     return replace(risk, pairs=np.unique(allowed, axis=0), self_loops=bool((source == target).any()))
-
-
-def add_presence(risk: RiskSet, presence: pd.DataFrame, options: TimeOptions, axis: TimeAxis, dtype: Any) -> RiskSet:
-    """Give nodes the entry and exit times in a frame. `dtype` is that of the log's raw times."""
-    remedy = "presence= needs the columns node, entry and exit, and side ('source' or 'target') if bipartite."
-    nodes = pick(presence, "node", remedy)
-    refuse_missing(nodes)
-    side = np.zeros(len(nodes), np.int64)
-    if risk.bipartite:
-        given = pick(presence, "side", remedy)
-        refuse(given, ~given.isin([0, 1, "source", "target"]), "is not a side. Write 'source' or 'target'.")
-        side = given.isin([1, "target"]).to_numpy(np.int64)
-    position = np.empty(len(nodes), np.int64)
-    for which in np.unique(side):
-        risk = risk.with_nodes(nodes[side == which], which)
-        position[side == which] = risk.locate(nodes[side == which], which)
-    refuse(nodes, pd.Index(position).duplicated(), "is listed twice in presence=. A node has one entry and one exit.")
-
-    bounds: dict[str, Any] = {}
-    for name in ("entry", "exit"):
-        column = pick(presence, name, remedy)
-        filled = (column.notna() & ~column.isin(["", unbounded(float, name == "exit")])).to_numpy()
-        if filled.any():
-            raw = options.encode(column[filled], axis)
-            # Blanks make pandas store whole numbers as floats, so those go back to the type of the log's times.
-            raw = raw.astype(dtype) if (raw == np.rint(raw)).all() else raw
-            bounds[name] = np.full(len(risk), unbounded(raw.dtype, name == "exit"))
-            bounds[name][position[filled]] = raw
-    if len(bounds) == 2:
-        refuse(nodes, (bounds["entry"] > bounds["exit"])[position], "exits before it enters. Correct presence=.")
-    return replace(risk, **bounds)

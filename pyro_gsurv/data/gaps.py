@@ -81,6 +81,8 @@ def _is_night_or_weekend(gap: float, rest: float, axis: TimeAxis) -> bool:
 
 def find_holes(network: EventLog) -> list[str]:
     """Describe each gap between modelled events that takes up a quarter of the window and is no ordinary pause."""
+    if network.risk.watched is not None:  # the user has said which silences are real
+        return []
     axis, time = network.axis, network.time[network.n_past :]
     gaps = np.diff(time.astype(np.float64))
     n_gaps, span = np.count_nonzero(gaps), gaps.sum()
@@ -105,5 +107,6 @@ def warn_of_holes(network: EventLog) -> None:
         warn(
             f"The log has {'; and '.join(holes)}. A model takes such a hole for real silence, which lowers its "
             "rates. If it is not, pass start= the time at which the hole ends, or end= the time at which it "
-            "begins. To keep it without this warning, pass both start= and end=."
+            "begins, or observed= the stretches on both sides. To keep it without this warning, pass both start= and "
+            "end=."
         )

@@ -6,21 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyro_gsurv.data import conversions, lasting
 from pyro_gsurv.data.cells import name_rows, pick, show
 from pyro_gsurv.data.describing import describe
 from pyro_gsurv.data.doubts import Doubts
+from pyro_gsurv.data.events import MAX_TYPES
 from pyro_gsurv.data.false_grids import refuse_false_grid
-from pyro_gsurv.data.frames import TimeOptions, add_dyads, add_pairs, add_presence, read_counts
+from pyro_gsurv.data.frames import TimeOptions, add_dyads, add_pairs
 from pyro_gsurv.data.gaps import refuse_strays, warn_of_holes
 from pyro_gsurv.data.grid import off_grid
 from pyro_gsurv.data.labels import canonical_order
 from pyro_gsurv.data.log import EventLog, run_starts
+from pyro_gsurv.data.marks import read_marks, type_numbers
+from pyro_gsurv.data.presence import FIRST_LAST, add_presence, add_watched, first_to_last
 from pyro_gsurv.data.risk import RiskSet
 from pyro_gsurv.data.rows import describe_columns, one_event_a_row
 from pyro_gsurv.data.times import TimeAxis, show_length, show_time
 from pyro_gsurv.display import html_table
 
-_EVENT_FIELDS = ("source", "target", "time", "count")
+_EVENT_FIELDS = ("source", "target", "time", "count", "by_type", "duration", "weight")
 _MONTHS = (("times", "are months, counted from January 1970 as 0"),)
 
 
@@ -50,7 +54,14 @@ class TemporalNetwork(EventLog):
         *,
         self_loops: bool | None = None,
         tick: Any = None,
-        presence: pd.DataFrame | None = None,
+        type: Any = None,
+        duration: Any = None,
+        end_time: Any = None,
+        duration_unit: str | None = None,
+        overlaps: str = "refuse",
+        weight: Any = None,
+        observed: Any = None,
+        presence: pd.DataFrame | str | None = None,
         pairs: pd.DataFrame | None = None,
         dayfirst: bool | None = None,
         time_format: str | None = None,
@@ -78,7 +89,16 @@ class TemporalNetwork(EventLog):
         self_loops : whether u→u is at risk; by default, if the log has one.
         tick : the spacing of the time grid, or 0 for continuous time; by default found from the times.
             A number is in the time column's unit, or in days if the column holds datetimes.
-        presence : a frame of node, entry, exit, and side if bipartite. A blank is unbounded.
+        type : a column of up to 32 types. Rows that differ only in type become one event that has several.
+        duration, end_time : a column of lengths, or of the times at which events end. An event that reaches the end of
+            the window, or of its watched stretch, is right-censored there.
+        duration_unit : of numeric lengths beside datetimes; by default the one in the column's name, or else `unit`.
+        overlaps : "merge" makes one event of those that overlap on a dyad.
+        weight : a column of numbers from 0 up, which statistics can sum. Equal rows' weights add up.
+        observed : the stretches that were watched, as a frame of start and end or a list of pairs. Both ends are
+            included. By default the window then runs from the first start to the last end.
+        presence : a frame of node, entry, exit, and side if bipartite, with a row for each stay. A blank is unbounded.
+            With "first_last", a node is present from its first event to its last.
         pairs : a frame of the only dyads at risk, as source and target.
         dayfirst : whether 01/02/2024 is in February. Needed only if no date in the column settles it.
         time_format : a strptime layout for the time column, "excel" for serial dates, or "number".
@@ -88,10 +108,14 @@ class TemporalNetwork(EventLog):
         drop_missing : whether to leave out rows with an empty cell. Printing says how many.
         """
         if not isinstance(df, pd.DataFrame):
-            raise TypeError(f"Expected a pandas DataFrame, not {type(df).__name__}. For a file, use read_events.")
+            raise TypeError(f"Expected a pandas DataFrame, not {df.__class__.__name__}. For a file, use read_events.")
+        if overlaps not in ("refuse", "merge"):
+            raise ValueError(f"overlaps= must be 'refuse' or 'merge', not {overlaps!r}.")
         if df.empty:
             raise ValueError("The log is empty. It needs rows with a source, a target and a time.")
-        names = {"source": source, "target": target, "time": time} | ({} if count is None else {"count": count})
+        names = {"source": source, "target": target, "time": time}
+        optional = {"count": count, "type": type, "duration": duration, "end_time": end_time, "weight": weight}
+        names |= {role: name for role, name in optional.items() if name is not None}
         columns = {role: pick(df, name, f"Name the right one with {role}=.") for role, name in names.items()}
         if len(set(names.values())) < len(names):
             raise ValueError(f"One column is given two roles in {names}. Name a different column for each.")
@@ -111,8 +135,13 @@ class TemporalNetwork(EventLog):
         axis = TimeAxis.of(times)
         raw = axis.encode(times)
 
-        if presence is not None:
+        infer_presence = isinstance(presence, str) and presence == FIRST_LAST
+        if presence is not None and not infer_presence:
             risk = add_presence(risk, presence, options, axis, raw.dtype)
+        if observed is not None:
+            risk = add_watched(risk, observed, options, axis)
+        bounds = raw if risk.watched is None else np.r_[raw, risk.watched.ravel()]
+        marks, duration_unit = read_marks(columns, raw, options, axis, duration_unit)
         if pairs is not None:
             risk = add_pairs(risk, pairs, (source, target))
             if self_loops not in (None, risk.self_loops):
@@ -126,17 +155,21 @@ class TemporalNetwork(EventLog):
             source=sources,
             target=targets,
             time=raw,
-            count=np.ones(len(raw), np.int64) if count is None else read_counts(columns["count"]),
-            raw_start=(raw.min() if start is None else options.encode(start, axis)[0]).item(),
-            raw_end=(raw.max() if end is None else options.encode(end, axis)[0]).item(),
+            **marks,
+            raw_start=(bounds.min() if start is None else options.encode(start, axis)[0]).item(),
+            raw_end=(bounds.max() if end is None else options.encode(end, axis)[0]).item(),
             declared=np.arange(len(risk)) < n_declared,
             declared_tick=None if tick is None else options.tick(tick, axis),
             infer_loops=self_loops is None and pairs is None,
-            provenance=describe_columns({role: [name] for role, name in names.items()})
+            infer_presence=infer_presence,
+            provenance=describe_columns(
+                {role: [name] for role, name in names.items()}, [name for name in df if name not in names.values()]
+            )
             + provenance
-            + (_MONTHS if period == "month" else ()),
+            + (_MONTHS if period == "month" else ())
+            + ((("lengths", f"were read in the unit {duration_unit!r}"),) if duration_unit else ()),
         )
-        whole = rows._checked(times.index)._sorted()
+        whole = rows._checked(times.index)._without_overlaps(times.index, overlaps == "merge")._sorted()
         first, stop = whole._index(whole.raw_start, "left"), whole._index(whole.raw_end, "right")
         if first >= stop:
             raise ValueError(
@@ -152,7 +185,7 @@ class TemporalNetwork(EventLog):
             )
         network = whole._select(slice(stop), n_past=first, n_after=len(whole.time) - stop)
         with doubts.noting():
-            refuse_strays(network, check_start=start is None, check_end=end is None)
+            refuse_strays(network, start is None and observed is None, end is None and observed is None)
         if tick is None:
             with doubts.noting():
                 refuse_false_grid(times[raw <= network.raw_end], axis, network.tick)
@@ -160,6 +193,25 @@ class TemporalNetwork(EventLog):
         if start is None or end is None:
             warn_of_holes(network)
         return network
+
+    @classmethod
+    def from_networkx(cls, graph: Any, time: Any = "time", **options: Any) -> "TemporalNetwork":
+        """Make a network from a graph with an edge for each event, whose attribute `time` is its time.
+
+        The attributes count, type, duration and weight are read if the edges have them, and the nodes' ``bipartite`` if
+        it is 0 or 1 for all. `options` are those of `from_frame`, which sees the attributes as columns.
+        """
+        frame, settled = conversions.from_networkx(graph)
+        return cls.from_frame(frame, time=time, **(settled | options))
+
+    @classmethod
+    def from_temporal_data(cls, data: Any, labels: Any = None, types: Any = None, **options: Any) -> "TemporalNetwork":
+        """Make a network from PyTorch Geometric's `TemporalData`. `labels` and `types` name its numbers.
+
+        `options` are those of `from_frame`, such as ``unit="s"``, which sees attributes of one dimension as columns.
+        """
+        frame, settled = conversions.from_temporal_data(data, labels, types)
+        return cls.from_frame(frame, **(settled | options))
 
     @property
     def nodes(self) -> pd.Index:
@@ -196,16 +248,83 @@ class TemporalNetwork(EventLog):
         return f"TemporalNetwork ({self.risk.kind})"
 
     def to_frame(self, past: bool = False) -> pd.DataFrame:
-        """Return the modelled events in time order, as source, target, time and count. `past` adds the history."""
-        rows = slice(0 if past else self.n_past, None)
-        return pd.DataFrame(
-            {
-                "source": self.nodes[self.source[rows]].infer_objects(),
-                "target": self.nodes[self.target[rows]].infer_objects(),
-                "time": self.axis.decode(self.time[rows]),
-                "count": self.count[rows],
-            }
-        )
+        """Return the modelled events in time order, as source, target, time and count. `past` adds the history.
+
+        Type, duration and weight follow, if the log has them. An event of several types has a row for each.
+        """
+        event, kind, count = self._rows(past)
+        columns = {
+            "source": self.nodes[self.source[event]].infer_objects(),
+            "target": self.nodes[self.target[event]].infer_objects(),
+            "time": self.axis.decode(self.time[event]),
+            "count": count,
+        }
+        if kind is not None:
+            columns["type"] = pd.Index(self.types, tupleize_cols=False)[kind]
+        if self.duration is not None:
+            columns["duration"] = (
+                self.duration[event].astype("m8[ns]") if self.axis.is_datetime else self.duration[event]
+            )
+        if self.weight is not None:
+            columns["weight"] = self.weight[event]
+        return pd.DataFrame(columns)
+
+    def to_networkx(self, aggregate: bool = False) -> Any:
+        """Return a multigraph with an edge for each row of `to_frame`, whose other columns are its attributes.
+
+        With `aggregate` there is one edge for each dyad, with its number of ``events`` and its columns' sums. The nodes
+        of a bipartite network are ``("source", label)`` and ``("target", label)``.
+        """
+        return conversions.to_networkx(self, self.to_frame(), aggregate)
+
+    def to_temporal_data(self) -> Any:
+        """Return the rows of `to_frame` as PyTorch Geometric's `TemporalData`.
+
+        ``src`` and ``dst`` are positions in `nodes`, and ``event_type`` in `types`. Datetimes become seconds since 1970
+        in UTC, and their durations seconds. ``msg`` holds the types, one-hot, then the duration and the weight.
+        """
+        return conversions.to_temporal_data(self, *self._rows(past=False))
+
+    def select(self, where: Any = None, *, types: Any = None, nodes: Any = None) -> "TemporalNetwork":
+        """Keep some events. The window and the grid stay.
+
+        Parameters
+        ----------
+        where : a function from the frame of all events, history included, to a column that is true for those to keep.
+            Or such a column for the rows of `to_frame`, which leaves the history whole.
+        types : one type or several. The others are forgotten.
+        nodes : labels, or (sources, targets) if bipartite. Only events among these are kept, and all stay at risk.
+        """
+        event, kind, count = self._rows(past=True)
+        network, keep = self, np.ones(len(event), bool)
+        if where is not None:
+            rows = event >= (0 if callable(where) else self.n_past)
+            chosen = np.asarray(where(self.to_frame(past=True)) if callable(where) else where)
+            if chosen.dtype != bool or chosen.shape != (rows.sum(),):
+                raise ValueError(f"where must give True or False for each of the {rows.sum():,} rows of the frame.")
+            keep[rows] = chosen
+        wanted = np.arange(len(self.types)) if types is None else np.unique(type_numbers(self.types, types))
+        if nodes is not None:
+            listed = RiskSet.of(nodes, self.directed, self.bipartite)
+            position = self.risk.positions(listed)
+            if (position < 0).any():
+                raise ValueError(f"{show(listed.labels[position.argmin()])} is not a node of this network.")
+            network = replace(self._with_nodes(np.sort(position)), declared=None)
+        counts = np.zeros((len(self.time), len(self.types) or 1), np.int64)
+        counts[event[keep], 0 if kind is None else kind[keep]] = count[keep]
+        if kind is not None:
+            counts = counts[:, wanted]
+            network = replace(network, by_type=counts, types=tuple(self.types[k] for k in wanted))
+        network = replace(network, count=counts.sum(1), declared_tick=self.tick)
+        kept = (network.count > 0) & (network.source >= 0) & (network.target >= 0)
+        return network._select(kept, n_past=int(kept[: self.n_past].sum()))
+
+    def drop_self_loops(self) -> "TemporalNetwork":
+        """Drop every event of a node with itself, history included. Self-loops are then not at risk."""
+        pairs = self.risk.pairs
+        risk = replace(self.risk, self_loops=False, pairs=None if pairs is None else pairs[pairs[:, 0] != pairs[:, 1]])
+        keep = self.source != self.target
+        return self._select(keep, risk=risk, n_past=int(keep[: self.n_past].sum()), declared_tick=self.tick)
 
     def head(self, n: int) -> "TemporalNetwork":
         """Keep the first `n` modelled events, and any more that share the last one's timestamp.
@@ -255,8 +374,8 @@ class TemporalNetwork(EventLog):
     def append(self, more: "TemporalNetwork | pd.DataFrame", end: Any = None) -> "TemporalNetwork":
         """Add later events, and extend the window to cover them.
 
-        `more` is a network, or a frame of source, target, time and optionally count. Its events may not be earlier
-        than this network's last; one equal to an event here adds to its count. A network's history is used only
+        `more` is a network, or a frame of the columns of `to_frame`, of which count is optional. Its events may not be
+        earlier than this network's last; one equal to an event here adds to its count. A network's history is used only
         where it is later than this window, so that skipping a part of a split leaves no false hole.
         `end` ends the window there instead. A frame whose last rows are strays needs it.
         """
@@ -266,6 +385,15 @@ class TemporalNetwork(EventLog):
             events = self._one_event_a_row(more)
             rows, more = events.index, self._unsorted(events)
         self.axis.matches(more.axis)
+        if more.marks != self.marks:
+            raise ValueError(
+                f"These events have {' and '.join(self.marks) or 'no type, duration or weight'}, and the new ones have "
+                f"{' and '.join(more.marks) or 'none'}. Load both with the same columns."
+            )
+        if rows is None and (self.risk.watched is None) != (more.risk.watched is None):
+            return self._with_watched().append(more._with_watched(), end)
+        if set(map(str, more.types)) - set(map(str, self.types)):
+            return self._with_types(more.types).append(more if rows is None else events, end)
         risk = self.risk.extend(more.risk)
         position = risk.positions(more.risk)
         new = slice(min(more.n_past, more._index(self.raw_end, "right")), None)
@@ -279,6 +407,10 @@ class TemporalNetwork(EventLog):
             target=position[more.target[new]],
             time=more.time[new],
             count=more.count[new],
+            by_type=more.counts_under(self.types)[new] if self.types else None,
+            duration=None if more.duration is None else more.duration[new],
+            weight=None if more.weight is None else more.weight[new],
+            are_runs=self.are_runs and more.are_runs,
             raw_end=max(self.raw_end, more.raw_end),
             declared=declared,
             capped=self.capped or more.capped,
@@ -288,14 +420,14 @@ class TemporalNetwork(EventLog):
         # A timestamp is either history or modelled, so nothing may join one that is history.
         early = (added.time < max(last, self.raw_start)) | np.isin(added.time, self.time[: self.n_past][-1:])
         added._refuse(early, rows, "is not later than this network. To merge logs, concatenate their frames.")
-        added._checked(rows)
+        added._checked(rows)._without_overlaps(rows)
         joined: dict[str, Any] = {
-            name: np.concatenate([getattr(self, name), getattr(added, name)]) for name in _EVENT_FIELDS
+            name: np.concatenate([getattr(self, name), getattr(added, name)]) for name in self._event_fields()
         }
-        network = replace(added, **joined)._checked(None)._sorted()._select(slice(None))
+        network = replace(added, **joined)._checked(None)._without_overlaps(None)._sorted()._select(slice(None))
         if end is not None:
             return replace(network, raw_end=max(network.raw_end, self.axis.encode(end)[0].item())).between(end=end)
-        if rows is not None and len(rows):
+        if rows is not None and len(rows) and risk.watched is None:
             refuse_strays(network, check_start=False, check_end=True)
         return network
 
@@ -304,26 +436,49 @@ class TemporalNetwork(EventLog):
         keep = ~self.tied & (self.count == 1)
         return self._select(keep, n_past=int(keep[: self.n_past].sum()))
 
-    def merge_runs(self) -> "TemporalNetwork":
+    def merge_runs(self, durations: bool = False) -> "TemporalNetwork":
         """Make each run of consecutive ticks on a dyad one event at its first tick, with the run's length as count.
 
-        A run that starts in the history is history. The window and the grid stay.
+        With `durations` it lasts for those ticks. A change of type ends a run. A run that starts in the history is
+        history. The window and the grid stay.
         """
-        if len(self.time) and not self.tick and self.time[0] != self.time[-1]:
-            raise ValueError("The times lie on no grid, so there are no runs. Round them, and load the log with tick=.")
-        order = np.lexsort((self.target, self.source))
-        first = run_starts(self.source[order], self.target[order])
-        first[1:] |= np.diff(self.time[order]) > 1.5 * self.tick
-        length = np.zeros(len(order), np.int64)
-        length[order[first]] = np.diff(np.flatnonzero(first), append=len(order))
-        keep = length > 0
-        return self._select(keep, count=length[keep], n_past=int(keep[: self.n_past].sum()), declared_tick=self.tick)
+        keep, fields = lasting.merged_runs(self, durations)
+        return self._select(keep, **fields)
+
+    def to_ticks(self) -> "TemporalNetwork":
+        """Make each event that lasts a run of events, one at each of its ticks: the inverse of `merge_runs`."""
+        rows, fields = lasting.ticks(self)
+        network = self._select(rows, **fields)._sorted()
+        return replace(network, n_past=network._index(self.raw_start, "right" if self.starts_open else "left"))
 
     def without_later_nodes(self) -> "TemporalNetwork":
         """Forget the declared nodes that enter only after the window's end."""
         if self.risk.entry is None:
             return self
         return self._with_nodes(np.flatnonzero(self.risk.entry <= self.raw_end))
+
+    def _event_fields(self) -> list[str]:
+        return [name for name in _EVENT_FIELDS if getattr(self, name) is not None]
+
+    def _rows(self, past: bool) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """For each row of `to_frame`: its event, the number of its type, and its count."""
+        first = 0 if past else self.n_past
+        if self.by_type is None:
+            return np.arange(first, len(self.time)), None, self.count[first:]
+        event, kind = np.nonzero(self.by_type[first:])
+        return first + event, kind, self.by_type[first + event, kind]
+
+    def _with_types(self, more: tuple[Any, ...]) -> "TemporalNetwork":
+        labels = pd.Index(list({str(label): label for label in (*more, *self.types)}.values()), tupleize_cols=False)
+        if len(labels) > MAX_TYPES:
+            raise ValueError(f"Together the logs have {len(labels)} types, and the limit is {MAX_TYPES}. Merge some.")
+        types = tuple(labels[canonical_order(labels)].tolist())
+        return replace(self, types=types, by_type=self.counts_under(types))
+
+    def _with_watched(self) -> "TemporalNetwork":
+        """A log without stretches was watched throughout."""
+        whole = np.array([[min([self.raw_start, *self.time[:1]]), self.raw_end]])
+        return self if self.risk.watched is not None else replace(self, risk=replace(self.risk, watched=whole))
 
     def _index(self, raw: float, side: Any) -> int:
         return int(np.searchsorted(self.time, raw, side))
@@ -339,8 +494,10 @@ class TemporalNetwork(EventLog):
 
     def _select(self, rows: slice | np.ndarray, **changes: Any) -> "TemporalNetwork":
         """Keep some events, and forget the nodes and self-loops that only the others reveal."""
-        events = {name: getattr(self, name)[rows] for name in _EVENT_FIELDS}
+        events = {name: getattr(self, name)[rows] for name in self._event_fields()}
         network = replace(self, **(events | changes))._with_inferred_loops()
+        if self.infer_presence:
+            network = replace(network, risk=first_to_last(network))
         if self.declared is None:
             return network
         known = self.declared.copy()
@@ -368,13 +525,34 @@ class TemporalNetwork(EventLog):
         order = np.lexsort((source * len(self.risk) + target, self.time))
         source, target, time = source[order], target[order], self.time[order]
         first = np.flatnonzero(run_starts(time, source, target))
-        count = np.add.reduceat(self.count[order], first)
-        return replace(network, source=source[first], target=target[first], time=time[first], count=count)
+        merged: dict[str, Any] = {"source": source[first], "target": target[first], "time": time[first]}
+        for name in [name for name in self._event_fields() if name not in merged]:
+            merged[name] = (np.maximum if name == "duration" else np.add).reduceat(getattr(self, name)[order], first)
+        return replace(network, **merged)
+
+    def _without_overlaps(self, rows: pd.Index | None, merge: bool = False) -> "TemporalNetwork":
+        """Refuse events that overlap on a dyad, or give them the same start and duration. They need not be sorted."""
+        network = self
+        if self.duration is not None and len(self.time):
+            time, duration, union = lasting.overlaps(self)
+            is_moved = (time != self.time) | (duration != self.duration)
+            if merge:
+                note = ("merged", f"{len(union):,} rows into {union.max() + 1:,} events, where they overlap on a dyad")
+                network = replace(self, time=time, duration=duration, provenance=(*self.provenance, note))
+            else:
+                remedy = "Pass overlaps='merge' to make one event of such rows, or correct them."
+                self._refuse(np.isin(union, union[is_moved]), rows, f"overlaps another of its dyad. {remedy}", union)
+        if self.weight is not None and self.by_type is not None:
+            keys = [self.risk.dyad_key(self.source, self.target), network.time]
+            events = pd.Series(self.type_sets(self.types)).groupby(keys)
+            problem = "has several types, and so cannot have one weight. Set their times apart, or leave out weight=."
+            self._refuse(events.transform("nunique").to_numpy() > 1, rows, problem, events.ngroup().to_numpy())
+        return network
 
     def _one_event_a_row(self, df: pd.DataFrame) -> pd.DataFrame:
         """Give each target that a row lists a row of its own."""
         doubts = Doubts()
-        columns, _ = one_event_a_row(_event_columns(df), doubts, bipartite=self.bipartite, declared=self.nodes)
+        columns, _ = one_event_a_row(self._event_columns(df), doubts, bipartite=self.bipartite, declared=self.nodes)
         if doubts.messages:
             doubts.add("append takes no options: pass them to from_frame, and append the network that it returns.")
         doubts.refuse()
@@ -382,7 +560,7 @@ class TemporalNetwork(EventLog):
 
     def _unsorted(self, df: pd.DataFrame) -> "TemporalNetwork":
         """Read a frame's rows as they come, in this network's terms."""
-        columns = _event_columns(df)
+        columns = self._event_columns(df)
         nobody = RiskSet.of(([], []) if self.bipartite else [], self.directed, self.bipartite)
         risk, source, target = add_dyads(nobody, columns["source"], columns["target"])
         time = self.axis.encode(columns["time"]) if len(df) else self.time[:0]
@@ -392,7 +570,7 @@ class TemporalNetwork(EventLog):
             source=source,
             target=target,
             time=time,
-            count=read_counts(columns["count"]) if "count" in columns else np.ones(len(time), np.int64),
+            **read_marks(columns, time, TimeOptions(), self.axis, None)[0],
             raw_start=self.raw_end,
             raw_end=time.max().item() if len(df) else self.raw_end,
             declared=np.zeros(len(risk), bool),
@@ -401,14 +579,16 @@ class TemporalNetwork(EventLog):
     def _checked(self, rows: pd.Index | None) -> "TemporalNetwork":
         """Refuse events, up to the window's end, that are outside the risk set or off the declared grid."""
         risk, kept = self._with_inferred_loops().risk, self.time <= self.raw_end
+        if risk.watched is not None:
+            unwatched = kept & ~(risk.is_watched(self.time) & (self.time <= risk.watched[-1, 1]))
+            self._refuse(unwatched, rows, "is outside the watched time. Add its stretch to observed=, or remove it.")
+        always = replace(risk, entry=None, exit=None, away=None)
         steps = [
-            (
-                replace(risk, entry=None, exit=None, pairs=None),
-                "self-loops are not at risk. Check self_loops= and pairs=",
-            ),
-            (replace(risk, entry=None, exit=None), "its dyad is not among the allowed pairs. Add it to pairs="),
-            (risk, "one of its nodes has not entered yet, or has left. Correct presence="),
+            (replace(always, pairs=None), "self-loops are not at risk. Check self_loops= and pairs="),
+            (always, "its dyad is not among the allowed pairs. Add it to pairs="),
         ]
+        if not self.infer_presence:
+            steps.append((risk, "one of its nodes has not entered yet, or has left. Correct presence="))
         for rule, reason in steps:
             outside = kept & ~rule.contains(self.source, self.target, self.time)
             self._refuse(outside, rows, f"is outside the risk set: {reason}, or remove the event.")
@@ -418,14 +598,15 @@ class TemporalNetwork(EventLog):
             self._refuse(off, rows, f"is off the grid of {grid}. Round the times, or check tick= and period=.")
         return self
 
-    def _refuse(self, bad: np.ndarray, rows: pd.Index | None, problem: str) -> None:
+    def _refuse(self, bad: np.ndarray, rows: pd.Index | None, problem: str, group: np.ndarray | None = None) -> None:
+        """If events are bad by `group`, the first one's are named first."""
         if bad.any():
             i = bad.argmax()
+            named = np.flatnonzero(bad) if group is None else np.r_[np.flatnonzero(group == group[i]), *bad.nonzero()]
             dyad = f"from {show(self.nodes[self.source[i]])} to {show(self.nodes[self.target[i]])}"
-            place = "" if rows is None else f" ({name_rows(rows[bad].unique())})"
+            place = "" if rows is None else f" ({name_rows(rows[named].unique())})"
             raise ValueError(f"The event {dyad} at {show_time(self.axis, self.time[i])}{place} {problem}")
 
-
-def _event_columns(df: pd.DataFrame) -> dict[str, pd.Series]:
-    remedy = "Rename the frame's columns to source, target and time."
-    return {name: pick(df, name, remedy) for name in _EVENT_FIELDS if name != "count" or name in df}
+    def _event_columns(self, df: pd.DataFrame) -> dict[str, pd.Series]:
+        names = ["source", "target", "time", *(name for name in ("count", *self.marks) if name in df)]
+        return {name: pick(df, name, "Rename the frame's columns to source, target and time.") for name in names}

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data.cells import show
+from pyro_gsurv.data.intervals import Intervals
 from pyro_gsurv.data.labels import as_labels, canonical_order, find, join
 
 
@@ -16,6 +17,12 @@ def unbounded(dtype: Any, upper: bool) -> Any:
     if np.dtype(dtype).kind == "f":
         return np.inf if upper else -np.inf
     return np.iinfo(np.int64).max if upper else np.iinfo(np.int64).min
+
+
+def join_stretches(stretches: np.ndarray) -> np.ndarray:
+    """Sort rows of a start and an end, and join those that overlap or touch."""
+    joined = Intervals(0, *stretches.T)
+    return np.column_stack([joined.low, joined.high])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +41,9 @@ class RiskSet:
     entry, exit : raw times per node, or None if no node has one. A node is at risk for entry <= t <= exit.
         A missing bound is the dtype's extreme, or infinite.
     pairs : the allowed dyads as sorted (m, 2) node indices, in both orientations if undirected, or None for all.
+    away : nodes, and the raw times at which they left and came back, between their first entry and their last exit.
+    watched : the stretches that were watched, as sorted rows of a raw start and end, or None if all time was. No dyad
+        is at risk before or between them. A time after the last counts as watched, so that it can be scored.
     """
 
     labels: pd.Index
@@ -44,6 +54,8 @@ class RiskSet:
     entry: np.ndarray | None = None
     exit: np.ndarray | None = None
     pairs: np.ndarray | None = None
+    away: tuple[np.ndarray, ...] | None = None
+    watched: np.ndarray | None = None
 
     @classmethod
     def of(cls, nodes: Any, directed: bool = True, bipartite: bool = False, self_loops: bool = False) -> "RiskSet":
@@ -84,11 +96,11 @@ class RiskSet:
 
     @cached_property
     def n_dyads(self) -> int:
-        """The number of dyads that are ever at risk. An undirected dyad counts once."""
+        """The number of dyads that first entries and last exits allow. An undirected dyad counts once."""
         entry, exit = self._bounds(upper=False), self._bounds(upper=True)
         if self.pairs is not None:
             u, v = self.pairs.T
-            meet = self.contains(u, v, np.maximum(entry[u], entry[v]))
+            meet = self.allows(u, v) & (np.maximum(entry[u], entry[v]) <= np.minimum(exit[u], exit[v]))
             return int((meet & (self.directed | (u <= v))).sum())
         u, v = self.side == 0, self.side == int(self.bipartite)
         apart = np.searchsorted(np.sort(exit[u]), entry[v]).sum() + np.searchsorted(np.sort(exit[v]), entry[u]).sum()
@@ -137,11 +149,27 @@ class RiskSet:
         """Say whether each dyad, given by node indices, is at risk at its raw time. The index -1 never is."""
         source, target, time = np.broadcast_arrays(np.asarray(source, np.int64), np.asarray(target, np.int64), time)
         inside = (source >= 0) & (target >= 0) & self.allows(source, target)
+        return inside & self.is_present(source, time) & self.is_present(target, time) & self.is_watched(time)
+
+    def is_present(self, nodes: np.ndarray, time: Any) -> np.ndarray:
+        """Say whether each node is present at its raw time."""
+        present = ~self._absences.hold(nodes, time)
         if self.entry is not None:
-            inside &= (self.entry[source] <= time) & (self.entry[target] <= time)
+            present &= self.entry[nodes] <= time
         if self.exit is not None:
-            inside &= (time <= self.exit[source]) & (time <= self.exit[target])
-        return inside
+            present &= time <= self.exit[nodes]
+        return present
+
+    @cached_property
+    def _absences(self) -> Intervals:
+        return Intervals(*self.away or (), is_open=True)
+
+    def is_watched(self, time: Any) -> np.ndarray:
+        """Say whether each raw time is in a watched stretch, or after the last."""
+        if self.watched is None:
+            return np.ones(np.shape(time), bool)
+        starts, ends = self.watched.T
+        return (np.searchsorted(starts, time, "right") > np.searchsorted(ends, time)) | (time > ends[-1])
 
     def with_nodes(self, labels: Any, side: int = 0) -> "RiskSet":
         """Append the unknown labels, sorted, with no entry or exit. Where pairs are restricted they are in none."""
@@ -153,6 +181,7 @@ class RiskSet:
         """Return this risk set with the nodes that only `other` has appended, or itself if nothing changes.
 
         An entry or exit that only one of the two gives is taken from it; of two, the wider is taken.
+        The absences and the watched stretches of both are kept.
         If this risk set restricts pairs, those that `other` lists are added; if not, all stay allowed.
         ``self_loops`` is kept.
         """
@@ -171,6 +200,14 @@ class RiskSet:
         }
         if self.pairs is not None and other.pairs is not None:
             fields["pairs"] = np.unique(np.concatenate([self.pairs, position[other.pairs]]), axis=0)
+        if other.away is not None:
+            theirs = (position[other.away[0]], *other.away[1:])
+            columns = map(np.concatenate, zip(self.away, theirs, strict=True)) if self.away else theirs
+            both = Intervals(*columns, is_open=True)
+            fields["away"] = both.owner, both.low, both.high
+        if other.watched is not None:
+            stretches = other.watched if self.watched is None else np.r_[self.watched, other.watched]
+            fields["watched"] = join_stretches(stretches)
         unchanged = all(np.array_equal(value, getattr(merged, name)) for name, value in fields.items())
         return merged if unchanged else replace(merged, **fields)
 
@@ -186,8 +223,10 @@ class RiskSet:
         renumbered = np.full(len(self), -1, np.int64)
         renumbered[nodes] = np.arange(len(nodes))
         pairs = None if self.pairs is None else renumbered[self.pairs]
+        away = self.away and (renumbered[self.away[0]], *self.away[1:])
         taken = replace(
             self,
+            away=away and tuple(column[away[0] >= 0] for column in away),
             labels=self.labels[nodes].infer_objects(),
             side=self.side[nodes],
             entry=None if self.entry is None else self.entry[nodes],

@@ -13,18 +13,21 @@ from typing import Any
 import numpy as np
 
 from pyro_gsurv.data import RiskSet, TemporalNetwork
-from pyro_gsurv.data.events import EVENT, from_rows, make_events, sort_events, to_rows
-from pyro_gsurv.data.risk import unbounded
+from pyro_gsurv.data.events import EVENT, FIELDS, PLAIN_FIELDS, from_rows, make_events, sort_events, to_rows
+from pyro_gsurv.design.availability import Availability
 from pyro_gsurv.design.changes import covariate_table, list_changes
 from pyro_gsurv.design.design import Design
 from pyro_gsurv.design.dyads import Dyads, all_dyads
+from pyro_gsurv.design.marks import MarkDesign
 from pyro_gsurv.design.timeline import Timeline
-from pyro_gsurv.kernels.codes import CLOCK, STATISTIC
+from pyro_gsurv.kernels.codes import CLOCK, RECORDS, STATISTIC
+from pyro_gsurv.kernels.risk import busy_until
 from pyro_gsurv.kernels.state import Schema
 from pyro_gsurv.statistics.columns import Column, Grouping
 from pyro_gsurv.statistics.features import Feature
 
 MAX_BINS = 20_000_000  # each term's calendar then takes a third of a gigabyte
+ROUNDING = 1e-12  # of a start plus a duration, relative to the times of the window
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +74,7 @@ class Context:
     `gs.prepare` takes one from training data. By hand, ``Context(RiskSet.of(nodes), end=100.0)`` is enough. The
     arguments are the fields of `Design` and `Window`, and can be read here too. `past` is rows of (source index, target
     index, time). Times and lengths are in model time, which `timeline` defines; by default that is the user's own time.
+    `types` names the events' types, and with `lasts` they have durations.
     """
 
     design: Design
@@ -115,6 +119,8 @@ class Context:
         groups: Sequence[Grouping] = (),
         pause: float = 1.0,
         lapse: float = 1.0,
+        types: Sequence[Any] = (),
+        lasts: bool = False,
     ) -> None:
         design = Design(
             training=(start, end),
@@ -130,6 +136,7 @@ class Context:
             broadcast_share=broadcast_share,
             pause=pause,
             lapse=lapse,
+            marks=MarkDesign(tuple(types), lasts=lasts),
         )
         vars(self).update(vars(Context.of(design, Window(risk, start, end, past, max_events))))
 
@@ -166,7 +173,15 @@ class Context:
 
     @property
     def past(self) -> np.ndarray:
-        return to_rows(self.window.past)
+        return self.rows(self.window.past)
+
+    @property
+    def row_width(self) -> int:
+        return len(FIELDS) if self.design.marks else PLAIN_FIELDS
+
+    def rows(self, events: np.ndarray) -> np.ndarray:
+        """Events as Pyro sees them."""
+        return to_rows(events, bool(self.design.marks))
 
     def events_of(self, network: TemporalNetwork, stop: int | None = None) -> np.ndarray:
         """A network's events, its past included, up to the position `stop`, as a sorted array of `EVENT`."""
@@ -177,11 +192,30 @@ class Context:
             if len(lacking := end[index[end] < 0]):
                 raise ValueError(f"The context lacks the node {network.nodes[lacking[0]]!r}. Add it to the risk set.")
         source, target = self.risk.orient(index[ends[0]], index[ends[1]])
-        return sort_events(make_events(source, target, self.timeline.encode_sorted(network.time[:stop])))
+        events = make_events(source, target, self.timeline.encode_sorted(network.time[:stop]))
+        events = sort_events(self.design.marks.marked(events, network, self.timeline.unit))
+        return self._cut_short(events) if self.design.marks.lasts else events
+
+    def _cut_short(self, events: np.ndarray) -> np.ndarray:
+        """No event outlasts its watched stretch or, by rounding, the start of its dyad's next."""
+        time, dyad = events["time"], self.risk.key(events["source"], events["target"])
+        order, longest = np.argsort(dyad, kind="stable"), self.availability.watched_until(time) - time
+        longest = np.maximum(longest, 0.0) + self.design.marks.least_length
+        earlier, later = (rows[np.diff(dyad[order]) == 0] for rows in (order[:-1], order[1:]))
+        longest[earlier] = np.minimum(longest[earlier], time[later] - time[earlier])
+        events["duration"] = np.minimum(events["duration"], longest)
+        return events
+
+    def censored(self, events: np.ndarray, end: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """How long each event was seen to last by the window's end, or another, and whether it may have gone on."""
+        end = self.end if end is None else end
+        watched = np.minimum(self.availability.watched_until(events["time"]), end) - events["time"]
+        slack = ROUNDING * max(abs(self.start), abs(end), 1.0)
+        return np.minimum(events["duration"], watched), events["duration"] >= watched - slack
 
     def encode(self, network: TemporalNetwork) -> np.ndarray:
         """All of a network's events as rows of (source index, target index, model time). `decode` is its inverse."""
-        return to_rows(self.events_of(network))
+        return self.rows(self.events_of(network))
 
     def decode(self, events: Any = (), capped_at: float | None = None) -> TemporalNetwork:
         """The network of these events in this window. If they are whole only up to `capped_at`, it ends there."""
@@ -192,13 +226,14 @@ class Context:
         else:
             start = self.start + line.tick if line.tick else np.nextafter(self.start, np.inf)
         raw_start, raw_end = line.decode(np.array([start, self.end if capped_at is None else max(capped_at, start)]))
+        time = line.decode(log["time"])
         return TemporalNetwork(
             risk=self.risk,
             axis=line.axis,
             source=log["source"].copy(),
             target=log["target"].copy(),
-            time=line.decode(log["time"]),
-            count=np.ones(len(log), np.int64),
+            time=time,
+            **self.design.marks.network_fields(log, line.unit, time.dtype.kind == "i", line.axis.is_datetime),
             n_past=len(past),
             raw_start=raw_start.item(),
             raw_end=raw_end.item(),
@@ -206,10 +241,20 @@ class Context:
             declared_tick=line.tick * line.unit,
         )
 
-    @property
-    def restricted(self) -> bool:
-        """Whether some dyad is not at risk throughout."""
-        return self.risk.pairs is not None or self.risk.entry is not None or self.risk.exit is not None
+    @cached_property
+    def availability(self) -> Availability:
+        return Availability(self.risk, self.timeline, self.candidates, self.joined)
+
+    def with_busy(self, log: np.ndarray, after: float = -np.inf) -> Context:
+        """This context, in which the dyads are not at risk while their events in this log last, `after` some time."""
+        marks = self.design.marks
+        if not marks.lasts:
+            return self
+        until = busy_until(log["time"], log["duration"], self.timeline.tick, marks.rest)
+        return self._with(availability=self.availability.with_busy(log[until > after], until[until > after]))
+
+    def at_risk(self, u: np.ndarray, v: np.ndarray, time: np.ndarray) -> np.ndarray:
+        return self.availability.at_risk(u, v, time)
 
     @cached_property
     def joined(self) -> np.ndarray:
@@ -233,61 +278,6 @@ class Context:
     @cached_property
     def dyads(self) -> Dyads:
         return all_dyads(self.risk)
-
-    @cached_property
-    def presence(self) -> np.ndarray:
-        """For each node the interval (low, high] in which it is at risk, of shape (nodes, 2)."""
-        bounds = []
-        for raw, upper in ((self.risk.entry, False), (self.risk.exit, True)):
-            time = np.full(len(self.risk), unbounded(float, upper))
-            if raw is not None:
-                given = raw != unbounded(raw.dtype, upper)
-                time[given] = self.timeline.encode(raw[given])
-            bounds.append(time)
-        return np.column_stack(self.timeline.interval(*bounds))
-
-    def dyad_interval(self, u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The interval (low, high] in which each dyad is at risk. It is empty, with high = -inf, if it never is."""
-        allowed = self.risk.allows(u, v)
-        if not self.restricted:
-            return np.full(len(u), -np.inf), np.where(allowed, np.inf, -np.inf)
-        low, high = self.presence.T
-        return np.maximum(low[u], low[v]), np.where(allowed, np.minimum(high[u], high[v]), -np.inf)
-
-    def at_risk(self, u: np.ndarray, v: np.ndarray, time: np.ndarray) -> np.ndarray:
-        return self.timeline.within(time, *self.dyad_interval(u, v))
-
-    def node_intervals(self, role: int) -> np.ndarray:
-        """For each node the interval in which it has a partner, as a source (0) or a target (1). Shape (nodes, 2)."""
-        return self._target_intervals if role else self._source_intervals
-
-    @cached_property
-    def _source_intervals(self) -> np.ndarray:
-        return self._node_intervals(0)
-
-    @cached_property
-    def _target_intervals(self) -> np.ndarray:
-        return self._node_intervals(1)
-
-    def _node_intervals(self, role: int) -> np.ndarray:
-        out, partners = np.tile([np.inf, -np.inf], (len(self.risk), 1)), self.candidates[1 - role]
-        pickers = np.flatnonzero(self.risk.side == role) if self.risk.bipartite else np.arange(len(self.risk))
-        if not self.restricted:
-            out[pickers] = -np.inf, np.inf
-            return out
-        partners = partners[np.argsort(self.presence[partners, 0], kind="stable")]
-        for node in pickers:
-            own = np.full(len(partners), node)
-            low, high = self.dyad_interval(*((partners, own) if role else (own, partners)))
-            low, high = low[low < high], np.maximum.accumulate(high[low < high])
-            if (low[1:] > high[:-1]).any():
-                raise ValueError(
-                    f"Node {self.risk.labels[node]!r} has no partner at risk for a while, then has one again. A node "
-                    "clock needs one unbroken stretch: widen a partner's entry or exit time, or use gs.MarkovPWC()."
-                )
-            if len(low):
-                out[node] = low[0], high[-1]
-        return out
 
     @cached_property
     def bins(self) -> tuple[float, np.ndarray]:
@@ -325,21 +315,30 @@ class Context:
 
     def at(self, moment: float) -> Context:
         """This context with another `moment`."""
+        return self._with(moment=moment)
+
+    def _with(self, **attributes: Any) -> Context:
         other = object.__new__(Context)
-        vars(other).update(vars(self), schema=self.schema, moment=moment)
+        vars(other).update(vars(self), schema=self.schema, **attributes)
         return other
 
     @cached_property
     def schema(self) -> Schema:
         """This context as kernels read it, with no clock yet."""
-        risk = self.risk
+        risk, marks = self.risk, self.design.marks
         sources, targets = self.candidates
         times = self.joined[sources], self.joined[targets]
         return Schema(
             directed=bool(risk.directed),
             bipartite=bool(risk.bipartite),
             self_loops=bool(risk.self_loops),
-            restricted=self.restricted,
+            restricted=risk.pairs is not None
+            or risk.watched is not None
+            or self.availability.has_absences
+            or marks.lasts,
+            lasts=bool(marks.lasts),
+            rest=float(marks.rest),
+            typical_length=float(marks.typical_length),
             has_pairs=risk.pairs is not None,
             tick=float(self.timeline.tick),
             slack=float(self.timeline.slack),
@@ -348,14 +347,16 @@ class Context:
             side=risk.side.astype(np.int8),
             candidates=self.candidates,
             joined=times if np.isfinite(self.joined).any() else (np.empty(0), np.empty(0)),
-            presence=self.presence,
+            **self.availability.for_kernels(),
             allowed=risk.pair_keys,
             decay=np.zeros(1),
+            summed_types=np.zeros(1, np.int64),
+            sums_weights=np.zeros(1, bool),
             clocks=np.zeros(0, CLOCK),
             watched=np.ones(len(risk), bool),
             features=np.zeros((0, 0), STATISTIC),
             current=np.zeros(0, STATISTIC),
             covariates=covariate_table(self.covariates, self.changes, risk, self.timeline),
             given_keys=np.zeros(0, np.int64),
-            given_records=np.zeros((1, 3)),
+            given_records=np.zeros((1, len(RECORDS))),
         )

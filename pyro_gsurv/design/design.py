@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyro_gsurv.design.marks import MarkDesign
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.kernels.codes import Pool
 from pyro_gsurv.resources import Memo
@@ -63,9 +64,11 @@ class Design:
     lapse
         Prompts have faded by then, so a pair's next event is as if between strangers.
     traffic
-        Events per unit of model time, in the whole network.
+        Events per unit of watched model time, in the whole network.
     learned_from
         The number of events that all this was learned from.
+    marks
+        What it knows of the events' types, durations and weights.
     own
         What a model learned for itself, such as the ranges of its regressors. See `gs.prepare`.
     """
@@ -86,6 +89,7 @@ class Design:
     lapse: float = 1.0
     traffic: float = 1.0
     learned_from: int = 0
+    marks: MarkDesign = MarkDesign()
     own: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:

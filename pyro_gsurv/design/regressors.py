@@ -37,7 +37,7 @@ COMPARISONS: dict[type, tuple[Op, bool]] = {  # and whether the operands are swa
 }
 COVARIATES = ("sender", "receiver", "same", "difference", "categories")
 ENDS = {"sender": SOURCE, "receiver": TARGET}
-OPTIONS = ("half_life", "window", "count", "relation")
+OPTIONS = ("half_life", "window", "count", "relation", "type")
 RECENCY_HALF_LIFE = "medium"  # of the design, for a recency that is given no length
 INCLUSIVE = 1 + 1e-9  # an event exactly a window ago counts, however its time was rounded
 
@@ -183,22 +183,40 @@ class _Binder:
         for keyword in tree.keywords:
             if keyword.arg not in OPTIONS:
                 self._refuse(f"has the unknown option {keyword.arg}. {_suggest(str(keyword.arg), OPTIONS)}")
-            if not isinstance(keyword.value, ast.Constant | ast.Name):
-                self._refuse(f"needs a positive number or text for {keyword.arg}.")
-            options[keyword.arg] = keyword.value.id if isinstance(keyword.value, ast.Name) else keyword.value.value
+            if keyword.arg == "type" and isinstance(keyword.value, ast.List | ast.Tuple):
+                options["type"] = [self._value("type", item) for item in keyword.value.elts]
+            else:
+                options[keyword.arg] = self._value(keyword.arg, keyword.value)
         return options
+
+    def _value(self, option: str, tree: ast.expr) -> Any:
+        if not isinstance(tree, ast.Constant | ast.Name):
+            self._refuse(f"needs a positive number or text for {option}.")
+        return tree.id if isinstance(tree, ast.Name) else tree.value
 
     def _layer(self, name: str, options: dict[str, Any]) -> Layer:
         kind, line = KINDS[name], self.design.timeline
         if kind.code == Reads.SELF_LOOP and options:
             self._refuse("takes no options.")
-        if len(options.keys() - {"count"}) > 1:
+        if len(options.keys() - {"count", "type"}) > 1:
             self._refuse("can have only one of half_life, window and relation.")
         if kind.counts is None and (unusable := options.keys() & {"count", "relation"}):
             self._refuse(f"depends on the order of events alone, and takes no {min(unusable)}.")
+        if kind.counts is None and "type" in options:
+            self._refuse(
+                "takes no type. For a type's latest event, use inertia(type=..., count='partners', half_life=...)."
+            )
         count = options.get("count", kind.counts or "partners")
-        if count not in ("events", "partners"):
-            self._refuse(f"must count 'events' or 'partners', not {count!r}.")
+        if count not in ("events", "partners", "weights"):
+            self._refuse(f"must count 'events', 'partners' or 'weights', not {count!r}.")
+        if "relation" in options and ("type" in options or count == "weights"):
+            self._refuse("follows a relation, which has values, but no types or weights.")
+        try:
+            types = self.design.marks.type_set(options.get("type"))
+            if count == "weights":
+                self.design.marks.require_weights()
+        except ValueError as error:
+            self._refuse(f"cannot be used. {error}")
         relations = [one.name for one in self.design.covariates if one.is_relation]
         if "relation" in options and options["relation"] not in relations:
             self._refuse(f"needs a gs.Relation of that name among covariates=. There are {relations}.")
@@ -209,7 +227,8 @@ class _Binder:
             window = math.floor((window + line.slack) / line.tick) * line.tick
             if not window:
                 self._refuse(f"has a window shorter than the log's tick of {line.describe(line.tick)}.")
-        return Layer(half_life, window * (1 if line.tick else INCLUSIVE), count == "partners", options.get("relation"))
+        window *= 1 if line.tick else INCLUSIVE
+        return Layer(half_life, window, count == "partners", options.get("relation"), types, count == "weights")
 
     def _length(self, value: Any) -> float:
         """In model time, from a duration or the name of one of the design's half-lives."""

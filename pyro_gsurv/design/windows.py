@@ -119,7 +119,7 @@ def _known_nodes(fitted: Context, network: TemporalNetwork, seen: int, end: floa
     declared = np.ones(len(risk), bool) if network.declared is None else network.declared.copy()
     if risk.entry is not None:
         declared &= risk.entry <= end
-    since[declared] = Context(risk, 0.0, timeline=line).presence[declared, 0]
+    since[declared] = Context(risk, 0.0, timeline=line).availability.presence[declared, 0]
     since[~new] = -np.inf
     order = np.argsort(since, kind="stable")[: np.count_nonzero(since < np.inf)]
     return risk.take(order)[0], since[order]
@@ -171,8 +171,25 @@ def simulated(fitted: Context, history: TemporalNetwork | None, start: Any, end:
         raise ValueError(
             "There is no time to simulate in. Give an end= after the start, or after the end of the history."
         )
+    _require_somebody(context)
     longer = max(1.0, (context.end - context.start) / fitted.design.span)
     return context.replace(max_events=math.ceil(fitted.max_events * longer))
+
+
+def _require_somebody(context: Context) -> None:
+    """Otherwise a simulation would be empty, or have events at times that nobody would have watched."""
+    line, risk, available = context.timeline, context.risk, context.availability
+    if risk.watched is not None and context.end > available.last_watched + line.slack:
+        raise ValueError(
+            f"The last watched stretch ends at {show_time(line.axis, risk.watched[-1, 1])}, so it is unknown when "
+            "later events would be seen. List the stretches to come in observed= too, and the log's own end as end=."
+        )
+    acting = available.acting(0)
+    if not ((acting.low < context.end) & (acting.high > context.start)).any():
+        raise ValueError(
+            "No two nodes are present in that time, so nothing can happen. With presence='first_last' all have left by "
+            "the log's end. Give presence= a table, in which those who stay have a blank exit."
+        )
 
 
 def capped(context: Context, max_events: int | None) -> Context:

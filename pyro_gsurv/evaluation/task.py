@@ -123,11 +123,7 @@ class Task:
             allowed = np.zeros(len(risk), bool)
             allowed[risk.pairs[self._pairs_from[source] : self._pairs_from[source + 1], 1]] = True
         allowed[source] &= risk.self_loops
-        if risk.entry is not None:
-            allowed &= risk.entry <= time
-        if risk.exit is not None:
-            allowed &= time <= risk.exit
-        return allowed
+        return allowed & risk.is_present(np.arange(len(risk)), time)
 
     @cached_property
     def _pairs_from(self) -> np.ndarray:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +17,12 @@ from pyro_gsurv.statistics.statistic import Statistic
 class Follower:
     """The states of some statistics, each of which fills one column of a table."""
 
-    def __init__(self, columns: Mapping[int, Statistic], risk: RiskSet) -> None:
+    def __init__(self, columns: Mapping[int, Statistic], risk: RiskSet, types: Sequence[Any]) -> None:
         self.columns = list(columns)
         self.statistics = list(columns.values())
         self.states = [statistic.start(risk) for statistic in self.statistics]
         self.risk = risk
+        self.types = types
 
     def copy(self) -> Follower:
         other = copy.copy(self)
@@ -31,7 +33,7 @@ class Follower:
         """Take in all the events. Returns the values at each query just after the first ``seen[q]`` of them."""
         following = list(zip(self.statistics, self.states, strict=True))
         values, position = [], 0
-        for query, goal in zip(queries.tolist(), seen.tolist(), strict=True):
+        for query, goal in zip(queries[["source", "target", "time"]].tolist(), seen.tolist(), strict=True):
             if goal > position:
                 self._update(events[position:goal])
                 position = goal
@@ -44,7 +46,10 @@ class Follower:
         return table
 
     def _update(self, events: np.ndarray) -> None:
-        for event in map(Event._make, events.tolist()):
+        for source, target, time, bits, _, weight in events.tolist():
+            event = Event(
+                source, target, time, tuple(kind for k, kind in enumerate(self.types) if bits >> k & 1), weight
+            )
             ways = [event]
             if not self.risk.directed and event.source != event.target:
                 ways.append(event._replace(source=event.target, target=event.source))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,19 +13,30 @@ from pyro_gsurv.history.following import Follower
 from pyro_gsurv.history.requests import TRIGGERS, Request
 from pyro_gsurv.kernels import querying
 from pyro_gsurv.kernels.advancing import open_first_spells
-from pyro_gsurv.kernels.codes import CLOCK, STATISTIC, WAYS, Code, Pool
+from pyro_gsurv.kernels.barring import Barred
+from pyro_gsurv.kernels.codes import CLOCK, RECORDS, STATISTIC, WAYS, Code, Pool
 from pyro_gsurv.kernels.covariates import read_covariates
-from pyro_gsurv.kernels.partners import MAX_PATHS
+from pyro_gsurv.kernels.pools import MAX_PATHS
 from pyro_gsurv.kernels.querying import BroadcastRules, Detail, Lookups
 from pyro_gsurv.kernels.state import LONG_AGO, N_SPELLS, State, reindex
 from pyro_gsurv.resources import Memo
-from pyro_gsurv.statistics.statistic import Statistic
+from pyro_gsurv.statistics.statistic import Statistic, Sum
 
 # The work of one call of a kernel is bounded, so that Ctrl-C is heard.
 CHUNK = 20_000  # events or queries
 CHUNK_VISITS = 5_000_000  # queries times nodes, where each query visits every node
 
-_EDGE_ARRAYS = ("edge", "edge_time", "edge_pace", "edge_sum", "edge_openings", "edge_record", "edge_spell")
+_EDGE_ARRAYS = (
+    "edge",
+    "edge_time",
+    "edge_types",
+    "edge_busy",
+    "edge_pace",
+    "edge_sum",
+    "edge_openings",
+    "edge_record",
+    "edge_spell",
+)
 _SPELL_ARRAYS = ("spell", "spell_time", "spell_x")
 _LOG_ARRAYS = ("log", "log_weight")
 _UNDECAYED_POOLS = (Pool.FRIENDS, Pool.UNIFORM, Pool.BASE)
@@ -44,18 +54,18 @@ def dyad_covariates(context: Context, names: Sequence[str], u: np.ndarray, v: np
     return out
 
 
-def _compile(statistics: Sequence[Statistic], half_lives: Sequence[float], context: Context) -> np.ndarray:
+def _compile(statistics: Sequence[Statistic], sums: Sequence[Sum], context: Context) -> np.ndarray:
     rows = np.zeros(len(statistics), STATISTIC)
     for row, statistic in zip(rows, statistics, strict=True):
-        fields = statistic.compiled(half_lives, context.covariates) or {"code": Code.IN_PYTHON}
+        fields = statistic.compiled(sums, context.covariates) or {"code": Code.IN_PYTHON}
         for name, value in fields.items():
-            row[name] = value
+            row[name] = context.design.marks.type_set(value) if name == "types" else value
     return rows
 
 
 def _follower(statistics: Sequence[Statistic], rows: np.ndarray, context: Context) -> Follower | None:
     columns = {column: one for column, one in enumerate(statistics) if rows["code"][column] == Code.IN_PYTHON}
-    return Follower(columns, context.risk) if columns else None
+    return Follower(columns, context.risk, context.design.marks.types) if columns else None
 
 
 def grown(array: np.ndarray, used: int, needed: int) -> np.ndarray:
@@ -82,10 +92,12 @@ class History:
         self.memo = Memo()  # for what terms keep between the views of one call
         frozen = [[context.design.statistic(one) for one in clock.features] for clock in request.clocks]
         current = [context.design.statistic(one) for one in request.statistics]
-        lives = {life for group in (*frozen, current) for statistic in group for life in statistic.half_lives()}
-        lives |= {pool.half_life for pool in request.pools if pool.kind not in _UNDECAYED_POOLS}
-        lives |= {clock.expiry for clock in request.clocks if clock.expiry is not None}
-        half_lives = sorted(lives) or [math.inf]
+        wanted = [one for group in (*frozen, current) for statistic in group for one in statistic.sums()]
+        wanted += [Sum(pool.half_life) for pool in request.pools if pool.kind not in _UNDECAYED_POOLS]
+        wanted += [Sum(clock.expiry) for clock in request.clocks if clock.expiry is not None]
+        sums, marks = list(dict.fromkeys(wanted)) or [Sum()], context.design.marks
+        if any(one.of_weights for one in sums):
+            marks.require_weights()
 
         features = np.zeros((len(frozen), max(map(len, frozen), default=0)), STATISTIC)
         self.spell_followers: dict[int, Follower] = {}
@@ -94,12 +106,18 @@ class History:
                 raise ValueError(
                     f"A node clock cannot use {of_dyads[0]!r}, which describes a dyad. Its node is the 'source'."
                 )
-            features[number, : len(statistics)] = _compile(statistics, half_lives, context)
+            features[number, : len(statistics)] = _compile(statistics, sums, context)
             if follower := _follower(statistics, features[number], context):
                 self.spell_followers[number] = follower
-        column: dict[float | None, int] = {life: number for number, life in enumerate(half_lives)}
+        column = {one.half_life: number for number, one in enumerate(sums) if one == Sum(one.half_life)}
         clocks = [
-            (TRIGGERS[clock.trigger], len(clock.features), column.get(clock.expiry, -1), clock.on_nodes)
+            (
+                TRIGGERS[clock.trigger],
+                len(clock.features),
+                -1 if clock.expiry is None else column[clock.expiry],
+                marks.type_set(clock.sees),
+                clock.on_nodes,
+            )
             for clock in request.clocks
         ]
         covariates = context.schema.covariates
@@ -107,11 +125,13 @@ class History:
             covariates = covariates._replace(since=covariates.since - context.timeline.tick)
         self.schema = context.schema._replace(
             covariates=covariates,
-            decay=np.log(2) / np.array(half_lives),
+            decay=np.log(2) / np.array([one.half_life for one in sums]),
+            summed_types=np.array([marks.type_set(one.types) for one in sums]),
+            sums_weights=np.array([one.of_weights for one in sums], bool),
             clocks=np.array(clocks, CLOCK),
             watched=context.schema.watched if watched is None else watched,
             features=features,
-            current=_compile(current, half_lives, context),
+            current=_compile(current, sums, context),
         )
         self.query_follower = _follower(current, self.schema.current, context)
         pools = [(pool.kind, column.get(pool.half_life, 0), pool.is_counted) for pool in request.pools]
@@ -120,19 +140,25 @@ class History:
 
         self.path_ends = np.zeros(MAX_PATHS + 1, np.int64)
         self.rows = np.zeros((2, len(context.risk)))
-        self.state = _empty_state(len(context.risk), len(half_lives), *features.shape)
+        bars = context.availability.has_absences and len(pools) and context.risk.pairs is None and not simulating
+        self.barred = _nobody_barred(len(context.risk) + 1 if bars else 0, len(pools))
+        self.state = _empty_state(len(context.risk), len(sums), *features.shape)
         self.reserve(len(context.risk))
         open_first_spells(self.schema, self.state)
         self.freeze(make_events(), 0)
 
     @classmethod
-    def at_start(cls, context: Context, request: Request) -> History:
-        """A history of the window's past, ready to be given the window's own events as its log."""
+    def at_start(cls, context: Context, request: Request, stop: int | None = None) -> History:
+        """A history of the window's past, up to the position `stop`, ready to be given the later events as its log."""
         history = cls(context, request, simulating=True)
-        history.advance(context.window.past)
-        history.forget_closed_spells()
-        history.position = 0
+        history.take_in(context.window.past[:stop])
         return history
+
+    def take_in(self, events: np.ndarray) -> None:
+        """These events come before those of its log, which has not begun."""
+        self.advance(events)
+        self.forget_closed_spells()
+        self.position = 0
 
     @property
     def n_spells(self) -> int:
@@ -167,6 +193,7 @@ class History:
     def copy(self) -> History:
         other = copy.copy(self)
         other.state = State(*(array.copy() for array in self.state))
+        other.barred = Barred(*(array.copy() for array in self.barred))
         other.path_ends = self.path_ends.copy()
         other.rows = self.rows.copy()
         other.spell_followers = {clock: follower.copy() for clock, follower in self.spell_followers.items()}
@@ -179,7 +206,7 @@ class History:
         for clock, follower in self.spell_followers.items():
             spells = first_spell + np.flatnonzero(state.spell[first_spell : self.n_spells, 0] == clock)
             u, v = state.spell[spells, 1:].T
-            queries = make_events(u, np.where(v < 0, u, v), state.spell_time[spells, 0])
+            queries = make_events(u, np.where(v < 0, u, v), state.spell_time[spells, 3])
             values = follower.follow(events, queries, count_before(events, queries["time"], inclusive=True))
             state.spell_x[spells[:, None], 1 + np.array(follower.columns)] = values
 
@@ -215,7 +242,7 @@ class History:
         seen = np.require(seen, np.int64, ["C", "W"])
         times = log["time"]
         stop = max(stop, seen[-1] if n else 0)
-        visits_all_nodes = (self.context.restricted and len(self.pools)) or len(rules.weights)
+        visits_all_nodes = (self.schema.has_pairs and len(self.pools)) or len(rules.weights)
         step = int(np.clip(CHUNK_VISITS // len(self.context.risk), 1, CHUNK)) if visits_all_nodes else CHUNK
         done = 0
         while self.position < stop or done < n:
@@ -227,7 +254,7 @@ class History:
             first_spell = self.n_spells
             querying.query(
                 *(self.schema, self.state, log, self.position, goal, restart),
-                *(queries[part], seen[part], detail[part], self.pools, rules, self.path_ends, self.rows),
+                *(queries[part], seen[part], detail[part], self.pools, self.barred, rules, self.path_ends, self.rows),
                 Lookups(*(array[part] for array in found)),
             )
             events = log[self.position : goal]
@@ -239,26 +266,33 @@ class History:
         return found
 
 
-def _empty_state(nodes: int, half_lives: int, clocks: int, features: int) -> State:
+def _nobody_barred(rows: int, pools: int) -> Barred:
+    return Barred(np.zeros(1, np.int64), np.zeros(rows, np.int8), np.zeros((rows, pools)), np.zeros(rows))
+
+
+def _empty_state(nodes: int, sums: int, clocks: int, features: int) -> State:
     return State(
         sizes=np.zeros(3, np.int64),
         node=np.tile(np.array([-1, 0, 0, 0], np.int32), (nodes, 1)),
-        node_time=np.full((nodes, 4), 2 * LONG_AGO),  # before even the first spells
-        node_sum=np.zeros((nodes, half_lives, len(WAYS))),
+        node_time=np.full((nodes, 6), 2 * LONG_AGO),  # before even the first spells
+        node_types=np.zeros((nodes, 2), np.int64),
+        node_sum=np.zeros((nodes, sums, len(WAYS))),
         node_spell=np.full((nodes, clocks), -1, np.int32),
         lookup=np.zeros((64, 2), np.int64),
         edge=np.zeros((0, 4), np.int32),
         edge_time=np.zeros(0),
+        edge_types=np.zeros(0, np.int64),
+        edge_busy=np.zeros(0),
         edge_pace=np.zeros(0),
-        edge_sum=np.zeros((0, half_lives)),
-        edge_openings=np.zeros((0, half_lives)),
-        edge_record=np.zeros((0, 3)),
+        edge_sum=np.zeros((0, sums)),
+        edge_openings=np.zeros((0, sums)),
+        edge_record=np.zeros((0, len(RECORDS))),
         edge_spell=np.zeros((0, clocks), np.int32),
         spell=np.zeros((0, 3), np.int32),
-        spell_time=np.zeros((0, 3)),
+        spell_time=np.zeros((0, 4)),
         spell_x=np.zeros((0, 1 + features)),
-        total=np.append(np.zeros(half_lives), LONG_AGO),
-        record=np.zeros(3),
+        total=np.append(np.zeros(sums), LONG_AGO),
+        record=np.zeros(len(RECORDS)),
         log=np.zeros((0, 2), np.int32),
-        log_weight=np.zeros((0, half_lives)),
+        log_weight=np.zeros((0, sums)),
     )

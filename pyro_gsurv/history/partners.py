@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyro_gsurv.data.intervals import runs
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.dyads import BLOCK
 
@@ -24,12 +25,6 @@ class Pairs(NamedTuple):
     owner: np.ndarray  # the position of the node that was asked about
     partner: np.ndarray
     weight: np.ndarray
-
-
-def runs(first: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For the ranges ``first[i] : first[i] + count[i]``: each element's i, and the element."""
-    owner = np.repeat(np.arange(len(count)), count)
-    return owner, np.arange(len(owner)) + (first - np.cumsum(count) + count)[owner]
 
 
 def is_among(keys: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -42,7 +42,8 @@ class Present:
         names = context.covariate_names()
         self.machines = [_machine(formula, layers, context) for formula in formulas]
         rows = [
-            (_decay(one), one.window, -1 if one.relation is None else names.index(one.relation), one.counts_partners)
+            (_decay(one), one.window, -1 if one.relation is None else names.index(one.relation))
+            + (one.types, one.counts_partners, one.counts_weights)
             for one in layers
         ]
         self.plan = Plan(
@@ -72,7 +73,9 @@ class Present:
         tally, used = self.tally, int(self.tally.counts[N_EDGES])
         needed = used + 2 * events + self.spare_edges
         if needed > len(tally.edge):
-            changes = {name: grown(getattr(tally, name), used, needed) for name in ("edge", "edge_time", "weight")}
+            changes = {
+                name: grown(getattr(tally, name), used, needed) for name in ("edge", "edge_time", "weight", "latest")
+            }
             changes["lookup"] = np.zeros((1 << len(changes["edge"]).bit_length(), 2), np.int64)  # at most half full
             reindex(tally.lookup, changes["lookup"])
             self.tally = tally._replace(**changes)
@@ -217,6 +220,7 @@ def _empty_tally(nodes: int, layers: int, first_change: float) -> Tally:
         edge=np.zeros((0, 3), np.int32),
         edge_time=np.zeros(0),
         weight=np.zeros((0, layers)),
+        latest=np.zeros((0, layers)),
         node=np.tile(np.array([-1, 0], np.int32), (nodes, 1)),
         node_time=np.full((nodes, 4), LONG_AGO),
         degree=np.zeros((nodes, layers, 2)),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyro_gsurv.design.design import PoolKey
 from pyro_gsurv.kernels.codes import Trigger
@@ -25,11 +25,15 @@ Statistics = tuple[str | Statistic, ...]
 
 
 class Clock(NamedTuple):
-    """The name of a trigger, the statistics that its spells freeze, and the half-life by which they expire, if any."""
+    """The name of a trigger, the statistics that its spells freeze, and the half-life by which they expire, if any.
+
+    Only events of the types that it `sees` open or close them. None stands for all.
+    """
 
     trigger: str
     features: Statistics = ()
     expiry: float | None = None
+    sees: tuple[Any, ...] | None = None
 
     @property
     def on_nodes(self) -> bool:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.data.events import make_events
+from pyro_gsurv.data.intervals import Parts, runs
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.dyads import BLOCK
 from pyro_gsurv.design.timeline import Timeline
-from pyro_gsurv.history.partners import Partners, Sampling, runs
+from pyro_gsurv.history.partners import Partners, Sampling
 from pyro_gsurv.kernels.codes import ANY
 from pyro_gsurv.resources import require_memory
 
@@ -33,10 +34,8 @@ class Spans(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> Spans:
         return Spans(*(column[rows] for column in self))
 
-    def within(self, low: np.ndarray, high: np.ndarray) -> Spans:
-        """Their parts in these intervals, unless those are empty."""
-        clipped = self._replace(low=np.maximum(self.low, low), high=np.minimum(self.high, high))
-        return clipped.take(clipped.low < clipped.high)
+    def cut(self, parts: Parts) -> Spans:
+        return self.take(parts.row)._replace(low=parts.low, high=parts.high)
 
 
 def first_stamp(line: Timeline, low: np.ndarray) -> np.ndarray:
@@ -154,11 +153,10 @@ class DyadSpans:
         context, owners = self.context, (self.context.risk.key(u, v), u, v)
         kinds = enumerate(zip((self.own, *self.ends), owners, strict=True))
         stop = np.min([marks.next(owner, step + (i >= rank)) for i, (marks, owner) in kinds], 0)
-        low, high = context.dyad_interval(u, v)
-        if not context.risk.directed:
-            high = np.where(u <= v, high, -np.inf)
         spans = Spans(u, v, self.edges[step], self.edges[stop], np.broadcast_to(weight, len(u)))
-        return spans.within(np.maximum(low, np.maximum(context.joined[u], context.joined[v])), high)
+        low = np.maximum(spans.low, np.maximum(context.joined[u], context.joined[v]))
+        high = spans.high if context.risk.directed else np.where(u <= v, spans.high, -np.inf)
+        return spans.cut(context.availability.dyad_parts(u, v, low, high))
 
 
 def quadrature(spans: Spans, half_lives: list[float], tick: float, fineness: int) -> tuple[Spans, np.ndarray]:

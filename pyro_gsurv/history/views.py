@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from pyro_gsurv.data.events import message_numbers
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.history import History
 from pyro_gsurv.history.queries import Queries, read_queries
 from pyro_gsurv.history.requests import Clock, Request, Statistics
@@ -49,7 +50,7 @@ class View:
         stride: int = 1,
     ) -> None:
         self.history = history
-        self.context = history.context
+        self.context: Context = history.memo(("context", len(log)), lambda: history.context.with_busy(log))
         self.log = log
         self.queries = queries
         self.source, self.target, self.time = (queries[field] for field in ("source", "target", "time"))
@@ -85,7 +86,7 @@ class View:
 
     def read(self, statistics: Statistics, queries: np.ndarray, seen: np.ndarray, looks_ahead: bool = False) -> Queries:
         """Any statistics at any queries, by another pass over the log."""
-        history = History(self.context, Request(statistics=statistics, looks_ahead=looks_ahead))
+        history = History(self.history.context, Request(statistics=statistics, looks_ahead=looks_ahead))
         return read_queries(history, self.log, queries, seen).to(self.device)
 
     def spell_ids(self, clock: Clock, role: int = 0) -> np.ndarray:
@@ -102,33 +103,41 @@ class View:
             ids = self.spell_ids(clock, role)
             able = self.at_risk
             if of_node:
-                intervals = self.context.node_intervals(role)[self.target if role else self.source]
-                able = line.within(self.time, *intervals.T)
+                able = self.context.availability.can_act(role, self.target if role else self.source, self.time)
             elif role and not self.context.risk.directed:
                 able = able & (self.source != self.target)  # a self-loop has one end
             rows = np.flatnonzero((ids >= 0) & able)
-            rows = rows[self.time[rows] - line.slack <= self.history.state.spell_time[ids[rows], 2]]
-            opened = self.history.state.spell_time[ids[rows], 0]
+            moment, (opened, _, expiring, prompted) = (
+                self.time[rows] - line.slack,
+                self.history.state.spell_time[ids[rows]].T,
+            )
+            is_live = ((opened == prompted) | (opened < moment)) & (moment <= expiring)
+            rows, opened = rows[is_live], opened[is_live]
             high = np.maximum(self.time[rows], opened + line.tick if line.tick else np.nextafter(opened, np.inf))
             return self._spells(clock, rows, ids[rows], high - line.tick, high)
 
         return self.memo(("open", clock, role, of_node), compute)
 
-    def exposed_spells(self, clock: Clock, role: int) -> Spells:
+    def exposed_spells(self, clock: Clock, role: int, only_watched: bool = False) -> Spells:
         """`select_exposed`, kept for the next call."""
-        return self.memo(("exposed", clock, role), lambda: self.select_exposed(clock, role))
+        return self.memo(("exposed", clock, role, only_watched), lambda: self.select_exposed(clock, role, only_watched))
 
-    def select_exposed(self, clock: Clock, role: int) -> Spells:
-        """This batch's spells, each over the part of the window in which it was open and at risk."""
-        state, context = self.history.state, self.context
+    def select_exposed(self, clock: Clock, role: int, only_watched: bool = False) -> Spells:
+        """This batch's spells, with a row for each part of the window in which one was open and at risk.
+
+        Unwatched time stays in, as an exposure gives it no weight, unless `only_watched` is wanted.
+        """
+        state, context, available = self.history.state, self.context, self.context.availability
         ids = np.arange(self.offset, self.history.n_spells, self.stride)
         ids = ids[state.spell[ids, 0] == self.history.request.clocks.index(clock)]
         u, v = state.spell[ids, 1].astype(np.int64), state.spell[ids, 2].astype(np.int64)
-        low, high = context.node_intervals(role)[u].T if clock.on_nodes else context.dyad_interval(u, v)
-        low = np.maximum(np.maximum(low, context.start), state.spell_time[ids, 0])
-        high = np.minimum(np.minimum(high, context.end), state.spell_time[ids, 1:].min(1))
-        keep = low < high
-        return self._spells(clock, ids[keep], ids[keep], low[keep], high[keep])
+        low, high = (
+            state.spell_time[ids, 0].clip(context.start),
+            state.spell_time[ids, 1:3].min(1).clip(max=context.end),
+        )
+        parts = available.node_parts(role, u, low, high) if clock.on_nodes else available.dyad_parts(u, v, low, high)
+        row, low, high = parts.without(available.unwatched) if only_watched else parts
+        return self._spells(clock, ids[row], ids[row], low, high)
 
     def _spells(self, clock: Clock, rows: np.ndarray, ids: np.ndarray, low: np.ndarray, high: np.ndarray) -> Spells:
         return Spells(*(column.to(self.device) for column in spells_of(self.history, clock, ids, low, high, rows)))

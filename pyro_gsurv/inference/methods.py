@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import time
 from collections.abc import Callable
@@ -21,8 +22,10 @@ from pyro_gsurv.inference.guide import MAX_STEPS, FisherNormal, fisher_start, st
 from pyro_gsurv.inference.log_posterior import Initial, LogPosterior
 from pyro_gsurv.inference.metric import Metric, estimate_metric
 from pyro_gsurv.inference.optimise import METRIC_EVENTS, RATES, START_LOOSENESS, Optimum, ascend, find_mode
-from pyro_gsurv.inference.program import Program, exclusive, is_param, require_room_for_draws
+from pyro_gsurv.inference.program import Program, Replay, exclusive, is_param, require_room_for_draws
+from pyro_gsurv.inference.quantiles import centre
 from pyro_gsurv.models.data import Data
+from pyro_gsurv.models.marks import marks_alone
 from pyro_gsurv.resources import one_thread, parallel, progress_bar
 
 
@@ -73,9 +76,41 @@ class Inferred(NamedTuple):
 
 def infer(program: Program, data: Data, settings: Settings) -> tuple[Data, Inferred]:
     """Also returns the data, with what the program has learned from them first."""
-    began, rng, method = time.perf_counter(), np.random.default_rng(settings.seed), settings.method
+    began = time.perf_counter()
     data = data.learned_by(program, settings.seed, settings.progress)
-    laplace = program.laplace(data.context) if hasattr(program, "laplace") else None
+    if _has_marks_apart(program, data, settings):
+        of_times = _infer(program, dataclasses.replace(data, with_marks=False), settings)
+        own = dataclasses.replace(settings, estimator="exact", refine=bool(settings.refine), seed=settings.seed + 1)
+        inferred = _joined(of_times, _infer(partial(marks_alone, program), data, own))  # type: ignore[arg-type]
+    else:
+        inferred = _infer(program, data, settings)
+    diagnostics = dataclasses.replace(inferred.diagnostics, seconds=time.perf_counter() - began)
+    return data, inferred._replace(diagnostics=diagnostics)
+
+
+def _has_marks_apart(program: Program, data: Data, settings: Settings) -> bool:
+    """Whether the posterior is a product of the marks' and the rest's, which are each fitted in their own best way."""
+    marks = data.context.design.marks
+    if not ((marks.has_types or marks.lasts) and getattr(program, "fits_marks_apart", False)) or settings.guide:
+        return False
+    terms = Replay(program, data, centre).formula.terms
+    return any(term.is_mark for term in terms) and all(term.produces is None for term in terms)
+
+
+def _joined(of_times: Inferred, of_marks: Inferred) -> Inferred:
+    """With the worse of their diagnostics. No one guide covers both."""
+    one, other = of_times.diagnostics, of_marks.diagnostics
+    worst: dict[str, Any] = {"steps": one.steps + other.steps}
+    worst["problems"] = (*one.problems, *(f"in its types or durations, {problem}" for problem in other.problems))
+    for name, pick in (("max_r_hat", max), ("min_ess", min)):
+        worst[name] = pick((x for x in (getattr(one, name), getattr(other, name)) if x is not None), default=None)
+    worst["diverged"] = tuple(map(any, itertools.zip_longest(one.diverged, other.diverged)))
+    return Inferred(of_times.draws | of_marks.draws, dataclasses.replace(one, **worst), of_times.losses)
+
+
+def _infer(program: Program, data: Data, settings: Settings) -> Inferred:
+    rng, method = np.random.default_rng(settings.seed), settings.method
+    laplace = program.laplace(data) if hasattr(program, "laplace") else None
     with one_thread(), np.errstate(over="ignore", invalid="ignore"), progress_bar("MAP", settings.progress) as bar:
         resumes, initial = settings.initial_spread is not None, None if laplace else settings.initial
         posterior = LogPosterior(program, data, settings.device, settings.seed, initial, with_held=resumes)
@@ -127,8 +162,8 @@ def infer(program: Program, data: Data, settings: Settings) -> tuple[Data, Infer
     likelihood = f"estimated by {sampled}" if sampled else "exact"
     if laplace and method != "nuts" and not (settings.refine or settings.guide):
         likelihood = "estimated from a sample of each event's candidates"
-    diagnostics = Diagnostics(method, at.steps, time.perf_counter() - began, likelihood, **report)
-    return data, Inferred(draws, diagnostics, np.array(at.losses), guide)
+    diagnostics = Diagnostics(method, at.steps, likelihood=likelihood, **report)
+    return Inferred(draws, diagnostics, np.array(at.losses), guide)
 
 
 def _around_start(posterior: LogPosterior, root: np.ndarray, losses: np.ndarray, converged: bool) -> Optimum:

@@ -166,7 +166,7 @@ class Replay(Messenger):
                 "The program's NetworkProcess must be given data.context. Pass another as context= to gs.fit."
             )
         self.formula = msg["fn"].formula._replace(weights=tuple(self.weights))
-        msg["value"] = torch.empty(0, 3) if self.data.events is None else self.data.events
+        msg["value"] = torch.empty(0, self.data.context.row_width) if self.data.events is None else self.data.events
         msg["done"] = True
 
     def log_prior(self, without: Container[str] = ()) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from pyro_gsurv.data.column_names import CLOCK_UNITS, LONGEST_NAME, words
 from pyro_gsurv.io.content import DATE
 
 # The names of a role that are preferred to any other.
@@ -42,9 +43,7 @@ _END_NAMES = {
 _PAIRED_ENDINGS = [("1", "2"), ("a", "b"), ("u", "v"), ("i", "j"), ("u", "i")]  # i is a source only beside j
 _ITEMS = {"item", "page", "movie", "product", "song", "track", "article", "subreddit"}
 _AMOUNT = re.compile(r"weight|count$|amount|value|rating|duration|size|score|^w$|^n$")
-_UNITS = {"ms": "ms", "millisecond": "ms", "s": "s", "sec": "s", "second": "s", "min": "m", "minute": "m", "hour": "h"}
-_ELAPSED_WORDS = {"time", "start", "onset", "offset", "elapsed", *_UNITS}
-_LONGEST_NAME = 200  # characters
+_ELAPSED_WORDS = {"time", "start", "onset", "offset", "elapsed", *CLOCK_UNITS}
 
 
 def key(name: Any) -> str:
@@ -54,13 +53,7 @@ def key(name: Any) -> str:
 
 
 def _without_brackets(name: Any) -> str:
-    return re.sub(r"\(.*\)|\[.*\]", "", str(name)[:_LONGEST_NAME])
-
-
-def words(name: Any) -> list[str]:
-    """Split a name like "toUserIds" or "to_user_ids" into its words, in lower case."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)[:_LONGEST_NAME])
-    return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
+    return re.sub(r"\(.*\)|\[.*\]", "", str(name)[:LONGEST_NAME])
 
 
 def names_end(name: Any, end: str) -> bool:
@@ -104,11 +97,6 @@ def names_elapsed_time(name: Any) -> bool:
     return bool(found & (_ELAPSED_WORDS | USUAL["time"])) and not names_amount(name) and not found & {"stop", "end"}
 
 
-def unit_in(name: Any) -> str | None:
-    """Return the unit of time that a name states, as unit= takes it."""
-    return next((_UNITS[form] for word in words(name) for form in (word, word[:-1]) if form in _UNITS), None)
-
-
 def names_roles(cells: list[str], given: list[Any]) -> bool:
     """Say whether a row names at least two of the roles, as a header does."""
     cells = [cell for cell in cells if cell]
@@ -123,7 +111,7 @@ def names_roles(cells: list[str], given: list[Any]) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    return cell[0].isdigit() or bool(re.search(DATE, cell[:_LONGEST_NAME]))
+    return cell[0].isdigit() or bool(re.search(DATE, cell[:LONGEST_NAME]))
 
 
 def _is_role_word(name: str) -> bool:

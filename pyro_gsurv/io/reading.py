@@ -12,6 +12,7 @@ import pandas as pd
 from pyro_gsurv.data.cells import as_column
 from pyro_gsurv.data.doubts import Doubts
 from pyro_gsurv.data.frames import TimeOptions
+from pyro_gsurv.data.marks import MARKS
 from pyro_gsurv.data.network import TemporalNetwork
 from pyro_gsurv.data.recipients import join_targets
 from pyro_gsurv.data.rows import Provenance, describe_columns, one_event_a_row
@@ -21,7 +22,7 @@ from pyro_gsurv.io.names import names_roles
 from pyro_gsurv.io.roles import ENDS, assign_roles
 from pyro_gsurv.io.selecting import select_rows
 from pyro_gsurv.io.tables import Layout, Table, read_table
-from pyro_gsurv.io.time_columns import read_time
+from pyro_gsurv.io.time_columns import numerals, read_time
 
 Column = str | int
 
@@ -33,6 +34,10 @@ def read_events(
     time: Column | tuple[Column, ...] | None = None,
     *,
     count: Column | None = None,
+    type: Column | None = None,
+    duration: Column | None = None,
+    end_time: Column | tuple[Column, ...] | None = None,
+    weight: Column | None = None,
     sep: str | None = None,
     header: bool | None = None,
     skiprows: int = 0,
@@ -57,6 +62,7 @@ def read_events(
     source, target, time, count : column names in any letter case, or positions from 0. `time` may be a tuple of
         columns: a date and a time of day, or a date and the number of `unit` since. So may `target`, such as
         ("To", "Cc"). Counts are read only if `count` is given.
+    type, duration, end_time, weight : more columns, likewise only if they are given. See `TemporalNetwork.from_frame`.
     sep : the character between cells. " " stands for any run of spaces and tabs.
     header : whether the table starts with a row of names.
     skiprows : how many lines to ignore at the top.
@@ -73,6 +79,7 @@ def read_events(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal= must be '.' or ',', not {decimal!r}.")
     given = {"source": source, "target": target, "time": time, "count": count}
+    given |= {"type": type, "duration": duration, "end_time": end_time, "weight": weight}
     bipartite = bool(options.get("bipartite"))
     doubts = Doubts()
 
@@ -110,8 +117,17 @@ def read_events(
         for ends in [["source"], ["target"]] if bipartite else [list(ENDS)]:
             with doubts.noting():
                 columns |= zip(ends, values.type_labels([columns[end] for end in ends]), strict=True)
+    if "type" in roles and not table.typed:
+        with doubts.noting():
+            columns["type"] = values.type_labels([columns["type"]])[0]
+    for role in [role for role in ("duration", "weight") if role in roles]:
+        with doubts.noting():
+            columns[role] = numerals(columns[role], table, decimal)
     if "time" in roles:
         with doubts.noting():
+            if "end_time" in roles:
+                parts = [columns.pop(part) for part in _parts("end_time", roles)]
+                columns["end_time"] = read_time(parts, table, decimal, TimeOptions.among(options))[0]
             parts = [columns.pop(part) for part in _parts("time", roles)]
             columns["time"], time_options = read_time(parts, table, decimal, TimeOptions.among(options))
             if has_ends:
@@ -134,7 +150,7 @@ def _take_columns(table: Table, roles: dict[str, list[int]], missing: Any) -> di
     """Return the columns that have a role, with the cells that stand for no value blanked."""
     no_value = None if missing is None else as_column(missing).astype(str).tolist()
     return {
-        part: values.mark_missing(table.column(i), no_value, is_label=role in ENDS)
+        part: values.mark_missing(table.column(i), no_value, is_label=role in (*ENDS, "type"))
         for role, positions in roles.items()
         for part, i in zip(_parts(role, roles), positions, strict=True)
     }
@@ -147,6 +163,6 @@ def _from_columns(columns: dict[str, pd.Series], options: dict[str, Any]) -> Tem
 
 
 def _describe_roles(table: Table, roles: dict[str, list[int]]) -> Provenance:
-    read = {role: [table.title(i) for i in roles[role]] for role in (*ENDS, "time", "count") if role in roles}
+    read = {role: [table.title(i) for i in roles[role]] for role in (*ENDS, "time", "count", *MARKS) if role in roles}
     taken = {i for positions in roles.values() for i in positions}
     return describe_columns(read, [table.title(i) for i in range(len(table.names)) if i not in taken])

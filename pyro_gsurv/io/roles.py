@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data.cells import show
+from pyro_gsurv.data.column_names import unit_in
 from pyro_gsurv.data.doubts import Doubts
 from pyro_gsurv.io import content, names
 from pyro_gsurv.io.tables import Table
@@ -60,7 +61,7 @@ class _Search:
     def take_given(self, given: dict[str, Any]) -> None:
         for role, choice in given.items():
             if choice is not None:
-                several = role in ("time", "target") and isinstance(choice, list | tuple)
+                several = role in ("time", "end_time", "target") and isinstance(choice, list | tuple)
                 try:
                     self.roles[role] = [self.table.position(one) for one in (choice if several else [choice])]
                 except ValueError as error:
@@ -124,7 +125,7 @@ class _Search:
         numeric = [i for i in numeric if content.numbers(self.samples[i]) is not None]
         for date, elapsed in [(date, elapsed) for date in dates[:2] for elapsed in numeric[:2]]:
             if {date, elapsed} & set(matches) and self._need_each_other(date, elapsed, date in matches):
-                unit = names.unit_in(self.names[elapsed])
+                unit = unit_in(self.names[elapsed])
                 with_unit = f"unit={unit!r}" if unit else "unit= the unit of the second"
                 return (
                     f"The time may be {show(self.table.title(date))} plus {show(self.table.title(elapsed))} "

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pandas as pd
 
 from pyro_gsurv.data.cells import as_text, refuse, show
+from pyro_gsurv.data.column_names import words
 from pyro_gsurv.data.frames import NUMERIC_FORMATS, TimeOptions, spells_numbers
-from pyro_gsurv.io import content, names
+from pyro_gsurv.io import content
 from pyro_gsurv.io.tables import Table
 
 # The serial dates of 2000 to 2039, and of 1927 to 2091 for a column whose name says that it holds dates.
@@ -18,24 +19,26 @@ def read_time(
     parts: list[pd.Series], table: Table, decimal: str | None, options: TimeOptions
 ) -> tuple[pd.Series, TimeOptions]:
     """Return the time as one column, and the options that are left to apply to it."""
-
-    def numerals(column: pd.Series) -> pd.Series:
-        return column if table.typed else _plain_numbers(as_text(column), decimal, european=table.sep == ";")
-
     if len(parts) == 2 and options.unit is not None:
-        dates = numerals(parts[0]) if options.time_format == "excel" else parts[0]
-        return _add_elapsed(dates, numerals(parts[1]), options), replace(options, unit=None, time_format=None)
+        dates = numerals(parts[0], table, decimal) if options.time_format == "excel" else parts[0]
+        elapsed = numerals(parts[1], table, decimal)
+        return _add_elapsed(dates, elapsed, options), replace(options, unit=None, time_format=None)
     if len(parts) == 2 and options.time_format is None and spells_numbers(parts[1]):
         raise ValueError(f"Column {show(parts[1].name)} has numbers. To add them to the dates, pass their unit=.")
     times = parts[0] if len(parts) == 1 else _join(parts)
     if options.time_format in NUMERIC_FORMATS:
-        times = numerals(times)
+        times = numerals(times, table, decimal)
     if options.time_format is None and options.unit is None:
         # Whole numbers have no decimal mark to settle, so naming one says that they are numbers.
         if decimal == "." and times.astype(str).str.isdecimal().all():
             return times, replace(options, time_format="number")
         _refuse_serial_dates(times)
     return times, options
+
+
+def numerals(column: pd.Series, table: Table, decimal: str | None) -> pd.Series:
+    """Return a column with its numbers written plainly."""
+    return column if table.typed else _plain_numbers(as_text(column), decimal, european=table.sep == ";")
 
 
 def _add_elapsed(dates: pd.Series, elapsed: pd.Series, options: TimeOptions) -> pd.Series:
@@ -56,7 +59,7 @@ def _join(parts: list[pd.Series]) -> pd.Series:
 def _refuse_serial_dates(times: pd.Series) -> None:
     """Refuse numbers that look like a spreadsheet's dates. As plain numbers they would have no calendar."""
     numbers = content.numbers(content.sample(times))
-    named = {"date", "datetime", "datum", "sent"} & set(names.words(times.name))
+    named = {"date", "datetime", "datum", "sent"} & set(words(times.name))
     low, high = _POSSIBLE_SERIALS if named else _LIKELY_SERIALS
     if numbers is not None and low <= numbers.min() and numbers.max() < high:
         remedy = "Pass time_format='excel' if it is, or time_format='number'."
@@ -81,7 +84,7 @@ def _plain_numbers(text: pd.Series, decimal: str | None, european: bool) -> pd.S
     fits, plain = readings[best]
     if fits.mean() < 0.5:
         return text
-    refuse(text, ~fits, f"cannot be read as a time: the others are numbers with decimal={best!r}. Correct it.")
+    refuse(text, ~fits, f"cannot be read: the others are numbers with decimal={best!r}. Correct it.")
     # 1.234 is a fraction unless the file has semicolons, which suggest a locale that groups digits with points.
     if len(readings) == 2 and readings[","][0].all() and best == "." and (european or text.str.contains(",").any()):
         refuse(

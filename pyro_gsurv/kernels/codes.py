@@ -9,13 +9,16 @@ import numpy as np
 WAYS = OUT, IN, DEGREE, LATEST, OPENED, APPROACHED, SITTINGS = range(7)
 """A node's decayed sums: of events sent, received, either, of each pair's latest event, of openings sent and
 received, and of sittings. The first three also index its latest times."""
-BEFORE_OUT = 3  # the time at which it sent before its latest
+BEFORE_OUT, BUSY, LONGEST = range(3, 6)
+"""More of a node's times: when it sent before its latest, until when some dyad of its is busy, and the longest that one
+has been."""
+ALL_TYPES = -1  # as a set, with a bit for each
 
 ANY = -1
 """In place of a source or a target: every one."""
 
-FOLLOW_UPS, REPLIES, EVENTS = range(3)
-"""A dyad's record: its quick follow-ups, its quick replies, and all its events."""
+RECORDS = FOLLOW_UPS, REPLIES, EVENTS, LENGTHS = range(4)
+"""A dyad's record: its quick follow-ups, its quick replies, all its events, and how long those lasted."""
 
 
 class Code(IntEnum):
@@ -34,6 +37,9 @@ class Code(IntEnum):
     LAST_SIZE = auto()
     SENT = auto()
     SILENT = auto()
+    PAIR_TYPE = auto()
+    NODE_TYPE = auto()
+    LENGTHS = auto()
     PRODUCT = auto()
     SAME = auto()
     DIFFERENCE = auto()
@@ -79,6 +85,7 @@ CLOCK = np.dtype(
         ("trigger", np.int64),
         ("features", np.int64),
         ("expiry", np.int64),  # the half-life by which its spells expire, or -1
+        ("sees", np.int64),  # a set of types
         ("on_nodes", np.bool_),
     ],
     align=True,
@@ -98,6 +105,7 @@ STATISTIC = np.dtype(
         ("code", np.int64),
         ("column", np.int64),  # the position of its half-life or its covariate
         ("way", np.int64),
+        ("types", np.int64),
         ("cap", np.float64),
         ("center", np.float64),
         ("scale", np.float64),

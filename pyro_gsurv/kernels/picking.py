@@ -10,15 +10,15 @@ import numpy as np
 from pyro_gsurv.kernels.codes import Pool
 from pyro_gsurv.kernels.compiling import inlined, kernel
 from pyro_gsurv.kernels.covariates import covariate
-from pyro_gsurv.kernels.partners import (
+from pyro_gsurv.kernels.pools import (
     contact_weight,
     divisor,
     list_path_ends,
-    may_pick,
     of_contacts,
     of_degrees,
     total_weight,
 )
+from pyro_gsurv.kernels.risk import at_risk, may_pick
 from pyro_gsurv.kernels.state import HEAD, N_LOGGED, NEXT, OTHER, Schema, State, n_candidates, rank
 
 IN_PYTHON = -2  # in place of a partner: the base pool must be drawn from in Python
@@ -60,24 +60,24 @@ def decayed_sums(owner: np.ndarray, time: np.ndarray, weight: np.ndarray, decay:
 
 
 @kernel
-def _from_base(schema: Schema, base: BasePool, u: int, time: float, rng: np.random.Generator) -> int:
+def _from_base(schema: Schema, state: State, base: BasePool, u: int, time: float, rng: np.random.Generator) -> int:
     """Propose by receptivity alone, and accept by the rest of the rate."""
     for _ in range(MAX_TRIES if len(base.levels) else 0):
         bound = math.exp(base.sending[u] + base.ceiling[u])
         level = rng.random() * (base.levels[-1] + base.loops[u] / bound)
-        v = u
-        if level < base.levels[-1]:
-            v = schema.candidates[1][rank(base.levels, level)]
-            square, predictor = 0.0, base.sending[u] + base.receiving[v]
-            for d in range(base.position.shape[1]):
-                square += (base.position[u, d] - base.position[v, d]) ** 2
-            for c in range(len(base.effects)):
-                row = base.covariates[c]
-                predictor += base.effects[c] * covariate(schema.covariates, row.code, row.column, u, v, time)
-            rate = math.log1p(math.exp(predictor - math.sqrt(square)))
-            if v == u or rng.random() * bound * math.exp(base.receiving[v]) >= rate:
-                continue
-        if may_pick(schema, u, v, 0, time):
+        is_loop = level >= base.levels[-1]
+        v = u if is_loop else schema.candidates[1][rank(base.levels, level)]
+        if is_loop != (v == u) or not at_risk(schema, state, u, v, time):
+            continue
+        if is_loop:
+            return v
+        square, predictor = 0.0, base.sending[u] + base.receiving[v]
+        for d in range(base.position.shape[1]):
+            square += (base.position[u, d] - base.position[v, d]) ** 2
+        for c in range(len(base.effects)):
+            row = base.covariates[c]
+            predictor += base.effects[c] * covariate(schema.covariates, row.code, row.column, u, v, time)
+        if rng.random() * bound * math.exp(base.receiving[v]) < math.log1p(math.exp(predictor - math.sqrt(square))):
             return v
     return IN_PYTHON
 
@@ -184,7 +184,7 @@ def draw_partner(
             k += 1
         pool, decay, row = pools[k, 0], schema.decay[pools[k, 1]], given.row[k]
         if pool == Pool.BASE:
-            return _from_base(schema, base, u, time, rng)
+            return _from_base(schema, state, base, u, time, rng)
         if pool == Pool.UNIFORM:
             v = candidates[int(rng.random() * len(candidates))]
         elif row < 0 or level < levels[k, OWN]:
@@ -193,5 +193,5 @@ def draw_partner(
             v = given.partner[_from_given(given.before[row], given.time, later - 1, first, decay, time, rng.random())]
         else:
             v = given.partner[_from_given(given.after[row], given.time, later, stop - 1, decay, time, rng.random())]
-        if v >= 0 and may_pick(schema, u, v, role, time):
+        if v >= 0 and may_pick(schema, state, u, v, role, time):
             return v

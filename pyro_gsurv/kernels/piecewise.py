@@ -179,13 +179,25 @@ def _scratch(coefficients: np.ndarray) -> np.ndarray:
     return np.empty((SPARE + 1, len(coefficients) + 2, LANES))
 
 
+@inlined
+def bin_of(edges: np.ndarray, width: float, time: float) -> int:
+    """The outer bins never end. `width` is 0 unless all have the same."""
+    low, high = 0, len(edges) - 2
+    if width:
+        return min(max(int((time - edges[0]) / width), low), high)
+    while low < high:
+        middle = (low + high + 1) >> 1
+        low, high = (middle, high) if edges[middle] <= time else (low, middle - 1)
+    return low
+
+
 @vectorised
 def _piecewise_integral(
     spells: Packed,
     edges: np.ndarray,
     widths: np.ndarray,
     job: tuple[int, int],
-    start: float,
+    bin_edges: np.ndarray,
     width: float,
     scratch: np.ndarray,
     coefficients: np.ndarray,
@@ -199,7 +211,7 @@ def _piecewise_integral(
     d_factor: np.ndarray,
     d_running: np.ndarray,
 ) -> float:
-    total, top = 0.0, len(factor) - 1
+    total, top, start = 0.0, len(factor) - 1, bin_edges[0]
     rate, level, exposure = scratch[RATE], scratch[LEVEL], scratch[SLOPE]
     stop, bins, change = scratch[SPARE, 0], scratch[SPARE, 1], scratch[SPARE, 2]
     for block in range(job[0], len(spells.x), job[1]):
@@ -215,9 +227,12 @@ def _piecewise_integral(
                 level[j, s] = min(max(opened[s] + edge, low[s]), stop[s]) - start
             if not top:
                 continue
-            for s in range(LANES):
+            for s in range(LANES if width else 0):
                 bins[s] = min(max(np.floor(level[j, s] / width), 0.0), float(top))
                 level[j, s] -= bins[s] * width
+            for s in range(0 if width else LANES):
+                bins[s] = found = bin_of(bin_edges, 0.0, level[j, s] + start)
+                level[j, s] -= bin_edges[found] - start
             for s in range(LANES):
                 change[s] = (rate[j - 1, s] if j > first else 0.0) - (rate[j, s] if j <= last else 0.0)
             for s in range(LANES):
@@ -234,16 +249,16 @@ def _piecewise_integral(
 
 
 def piecewise_integral(
-    spells: Packed, edges: np.ndarray, widths: np.ndarray, start: float, width: float, *arrays: np.ndarray
+    spells: Packed, edges: np.ndarray, widths: np.ndarray, bin_edges: np.ndarray, width: float, *arrays: np.ndarray
 ) -> tuple[float, Gradients]:
     """The integral of the hazard times the calendar factor, over spells whose `extra` is opened, low and high.
 
     The predictor is ``x @ coefficients[piece] + frailty``. `arrays` are the coefficients, the futility, the frailties,
-    and the factor and its running integral on bins of this `width`. The factor of a lone bin is taken to be 1.
+    and the factor and its running integral on bins as `bin_of` takes them. The factor of a lone bin is taken to be 1.
     """
 
     def work(job: tuple[int, int], *rest: np.ndarray) -> float:
-        return _piecewise_integral(spells, edges, widths, job, start, width, _scratch(arrays[0]), *rest)
+        return _piecewise_integral(spells, edges, widths, job, bin_edges, width, _scratch(arrays[0]), *rest)
 
     return sum_over(spells.jobs(), work, arrays)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.advancing import advance
+from pyro_gsurv.kernels.barring import Barred, lift, seek
 from pyro_gsurv.kernels.compiling import kernel
 from pyro_gsurv.kernels.partners import mixture_row, shares
 from pyro_gsurv.kernels.state import Schema, State, dyad_edge, find_edge, n_candidates
@@ -51,6 +52,7 @@ def query(
     seen: np.ndarray,
     detail: np.ndarray,
     pools: np.ndarray,
+    barred: Barred,
     rules: BroadcastRules,
     path_ends: np.ndarray,
     rows: np.ndarray,
@@ -64,7 +66,11 @@ def query(
             last = first + 1
             while last < goal and log[last].time == log[first].time:
                 last += 1
+            if len(barred.lost):
+                lift(schema, state, pools, barred, log[first:last], False)
             advance(schema, state, log, first, last, restart)
+            if len(barred.lost):
+                lift(schema, state, pools, barred, log[first:last], True)
             first, picker = last, -1
         if q == len(queries):
             break
@@ -80,9 +86,12 @@ def query(
             out.statistics[q, k] = statistic(
                 schema, state, schema.current[k], u, v, find_edge(state.lookup, u, v), time
             )
+        if len(barred.lost) and detail[q] == Detail.SHARES:
+            seek(schema, state, pools, barred, time)
         for role in range(out.shares.shape[1] if detail[q] == Detail.SHARES else 0):
             own, other = (v, u) if role else (u, v)
-            shares(schema, state, pools, own, other, role, time, path_ends, rows[0], own == picker, out.shares[q, role])
+            found = out.shares[q, role]
+            shares(schema, state, pools, barred, own, other, role, time, path_ends, rows[0], own == picker, found)
             picker = own
         for rule in range(len(rules.weights) if detail[q] == Detail.REACH else 0):
             mixture_row(schema, state, pools, rules.weights[rule], u, time, path_ends, rows)

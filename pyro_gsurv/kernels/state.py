@@ -33,8 +33,11 @@ class Schema(NamedTuple):
     directed: bool
     bipartite: bool
     self_loops: bool
-    restricted: bool  # whether `presence` or `allowed` excludes anything
+    restricted: bool  # whether a dyad can be unlisted, unwatched, absent or busy
     has_pairs: bool
+    lasts: bool  # this and the next two are those of the design's marks
+    rest: float
+    typical_length: float
     tick: float
     slack: float
     pause: float  # this and the next are the design's
@@ -42,16 +45,24 @@ class Schema(NamedTuple):
     side: np.ndarray  # (nodes,)
     candidates: tuple[np.ndarray, np.ndarray]  # for a source, and for a target, in order of joining
     joined: tuple[np.ndarray, np.ndarray]  # when each of those became a candidate; empty if all always were
-    presence: np.ndarray  # (nodes, 2): a node is at risk on (low, high]
+    presence: np.ndarray  # (nodes, 2): from each node's first entry to its last exit, as (low, high]
+    away: tuple[np.ndarray, np.ndarray]  # the lows and highs of its absences in between, node after node
+    away_offsets: np.ndarray
+    absences: np.ndarray  # of EVENT: each time that a source leaves or comes, in order. All are there at first.
+    arrivals: tuple[np.ndarray, np.ndarray]  # by role, the sorted times at which candidates' stays begin
+    departures: tuple[np.ndarray, np.ndarray]  # and end
+    unwatched: tuple[np.ndarray, np.ndarray]  # lows and highs
     allowed: np.ndarray  # sorted source * nodes + target
-    decay: np.ndarray  # (half-lives,)
+    decay: np.ndarray  # (sums,): this and the next two say what each decayed sum is of
+    summed_types: np.ndarray
+    sums_weights: np.ndarray
     clocks: np.ndarray  # of CLOCK
     watched: np.ndarray  # (nodes,): spells are right only for these nodes and their dyads
     features: np.ndarray  # (clocks, features) of STATISTIC: what spells freeze
     current: np.ndarray  # of STATISTIC: what queries read
     covariates: Covariates
     given_keys: np.ndarray  # sorted source * nodes + target: dyads whose record a replicate is given
-    given_records: np.ndarray  # (those dyads + 1, 3): the last row is the whole network's
+    given_records: np.ndarray  # (those dyads + 1, records): the last row is the whole network's
 
 
 class State(NamedTuple):
@@ -59,24 +70,27 @@ class State(NamedTuple):
 
     sizes: np.ndarray
     node: np.ndarray  # (nodes, 4)
-    node_time: np.ndarray  # (nodes, 4): latest sending, receiving, either, and the sending before
-    node_sum: np.ndarray  # (nodes, half-lives, ways)
+    node_time: np.ndarray  # (nodes, 6): latest sending, receiving and either, then as `codes.py` says
+    node_types: np.ndarray  # (nodes, 2): those that it sent, and received, at its latest timestamp
+    node_sum: np.ndarray  # (nodes, sums, ways)
     node_spell: np.ndarray  # (nodes, clocks): the open spell, or -1
     lookup: np.ndarray  # (a power of two, 2): open addressing, from a pair's key + 1 to its first half-edge
     edge: np.ndarray  # (half-edges, 4)
     edge_time: np.ndarray
+    edge_types: np.ndarray  # of its latest event
+    edge_busy: np.ndarray  # until when that keeps it from the next
     edge_pace: np.ndarray  # on a pair's first half-edge, 1 over its latest gap
-    edge_sum: np.ndarray  # (half-edges, half-lives)
+    edge_sum: np.ndarray  # (half-edges, sums)
     edge_openings: np.ndarray  # likewise
-    edge_record: np.ndarray  # (half-edges, 3)
+    edge_record: np.ndarray  # (half-edges, records)
     edge_spell: np.ndarray  # (half-edges, clocks)
     spell: np.ndarray  # (spells, 3): clock, source, target
-    spell_time: np.ndarray  # (spells, 3): opened, closed, expiring
+    spell_time: np.ndarray  # (spells, 4): opened, closed, expiring, and the start of the event that opened it
     spell_x: np.ndarray  # (spells, 1 + features): a leading 1, then the frozen features
-    total: np.ndarray  # (half-lives + 1,): the decayed number of events, then the time of the latest
-    record: np.ndarray  # (3,): the whole network's
+    total: np.ndarray  # (sums + 1,): the decayed number of events, then the time of the latest
+    record: np.ndarray  # (records,): the whole network's
     log: np.ndarray  # (events, 2): every event, for drawing one by recency; has no rows unless simulating
-    log_weight: np.ndarray  # (events, half-lives): log of the running sum of exp(decay * time)
+    log_weight: np.ndarray  # (events, sums): log of the running sum of exp(decay * time)
 
 
 @inlined
@@ -181,16 +195,3 @@ def rank(keys: np.ndarray, key: float) -> int:
 def position_in(keys: np.ndarray, key: int) -> int:
     below = rank(keys, key)
     return below if below < len(keys) and keys[below] == key else -1
-
-
-@kernel
-def at_risk(schema: Schema, u: int, v: int, time: float) -> bool:
-    """The compiled twin of `Context.at_risk`."""
-    if (u == v and not schema.self_loops) or (schema.bipartite and schema.side[u] >= schema.side[v]):
-        return False
-    if not schema.restricted:
-        return True
-    low, high = max(schema.presence[u, 0], schema.presence[v, 0]), min(schema.presence[u, 1], schema.presence[v, 1])
-    if not low < time - schema.slack <= high:
-        return False
-    return not schema.has_pairs or position_in(schema.allowed, u * len(schema.side) + v) >= 0

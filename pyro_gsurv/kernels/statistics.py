@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pyro_gsurv.kernels.codes import DEGREE, EVENTS, OUT, REPLIES, Code
+from pyro_gsurv.kernels.codes import DEGREE, EVENTS, IN, LENGTHS, OUT, REPLIES, Code
 from pyro_gsurv.kernels.compiling import inlined, kernel
 from pyro_gsurv.kernels.covariates import covariate
 from pyro_gsurv.kernels.state import (
@@ -106,6 +106,27 @@ def _record(schema: Schema, state: State, kind: int, u: int, v: int, edge: int) 
 
 
 @inlined
+def _pair_type(schema: Schema, state: State, row: Any, edge: int, time: float) -> float:
+    """1 if the pair's latest event ran in this way and had one of the types. It decays from that event's end."""
+    value, latest = 0.0, pair_time(state.edge_time, edge)
+    for way, own in ((OUT, edge), (IN, reverse(edge))):
+        is_latest = state.edge_time[own] == latest and (row.way == way or row.way == DEGREE)
+        if is_latest and state.edge_types[own] & row.types:
+            value = max(value, _decayed(1.0, schema.decay[row.column], time - state.edge_busy[own]))
+    return value
+
+
+@inlined
+def _node_type(schema: Schema, state: State, row: Any, u: int, edge: int, time: float) -> float:
+    """Likewise for the node's latest event, unless that was on this half-edge's pair. It decays from the start."""
+    sent, received, latest = state.node_types[u, OUT], state.node_types[u, IN], state.node_time[u, DEGREE]
+    types = sent if row.way == OUT else received if row.way == IN else sent | received
+    if not types & row.types or (edge >= 0 and pair_time(state.edge_time, edge) == latest):
+        return 0.0
+    return _decayed(1.0, schema.decay[row.column], time - latest)
+
+
+@inlined
 def _raw(schema: Schema, state: State, row: Any, cap: float, u: int, v: int, edge: int, time: float) -> float:
     code, h = row.code, row.column
     if code == Code.DEGREE:
@@ -134,8 +155,18 @@ def _raw(schema: Schema, state: State, row: Any, cap: float, u: int, v: int, edg
         return max(state.node[u, LAST_SIZE] if _sent_last(state, u) else 0, state.node[u, INCOMING_SIZE])
     if code == Code.RECORD:
         return _record(schema, state, row.way, u, v, edge)
+    if code == Code.NODE_TYPE:
+        of_target = _node_type(schema, state, row, v, edge, time) if v >= 0 and not schema.directed else 0.0
+        return max(_node_type(schema, state, row, u, edge, time), of_target)
+    if code == Code.LENGTHS:
+        events, lengths = (
+            (state.edge_record[edge, EVENTS], state.edge_record[edge, LENGTHS]) if edge >= 0 else (0.0, 0.0)
+        )
+        return (lengths + PRIOR_EVENTS) / (events + PRIOR_EVENTS)
     if edge < 0:  # the rest describe the pair's own events
         return 0.0
+    if code == Code.PAIR_TYPE:
+        return _pair_type(schema, state, row, edge, time)
     latest = pair_time(state.edge_time, edge)
     if code == Code.VOLUME:
         return _decayed(state.edge_sum[edge, h], schema.decay[h], time - latest)

@@ -2,8 +2,8 @@
 
 Ogata's thinning by superposition. Every open spell has one proposal in a priority queue, drawn from a bound on its
 hazard. A piecewise constant hazard is its own bound, so a proposal is rejected only if its spell has closed or its dyad
-is not at risk. A habit's rate only decays during a spell, so its present value bounds it. On a grid, the events of a
-tick are stamped with its end and do not see each other.
+is not at risk. A spell that may outlast its firing proposes again. A habit's rate only decays during a spell, so its
+present value bounds it. On a grid, the events of a tick are stamped with its end and do not see each other.
 """
 
 from __future__ import annotations
@@ -15,10 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.advancing import advance
+from pyro_gsurv.kernels.codes import ALL_TYPES, Trigger
 from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.marking import Marking, mark, more_draws
 from pyro_gsurv.kernels.picking import IN_PYTHON, BasePool, GivenContacts, draw_partner
-from pyro_gsurv.kernels.piecewise import rise
-from pyro_gsurv.kernels.state import N_SPELLS, Schema, State, at_risk, dyad_edge
+from pyro_gsurv.kernels.piecewise import bin_of, rise
+from pyro_gsurv.kernels.risk import at_risk, barred_until, can_act
+from pyro_gsurv.kernels.state import N_SPELLS, Schema, State, dyad_edge
 
 
 class Stop(IntEnum):
@@ -38,6 +41,7 @@ TERM = np.dtype(
         ("clock", np.int64),
         ("role", np.int64),
         ("pieces", np.int64),  # 0 if Python proposes its firings
+        ("produces", np.int64),  # a type's bit, or 0
         ("futility", np.float64),  # of a hazard that fades
         ("broadcasts", np.bool_),
         ("picks_in_python", np.bool_),
@@ -75,21 +79,22 @@ class Parameters(NamedTuple):
     max_events: int
     replacing_clock: int
     stepwise: bool  # whether to return after every timestamp
+    keeps_marks: bool  # whether the arrivals come with all their marks
     terms: np.ndarray  # of TERM
     edges: np.ndarray
     widths: np.ndarray  # of a fading hazard's pieces, as `piecewise` takes them, and otherwise 0
     coefficients: np.ndarray
     frailty: np.ndarray  # (terms, 2, nodes): of a spell's source and of its target
-    bin_start: float
-    bin_width: float
+    bin_edges: np.ndarray
+    bin_width: float  # or 0, if they differ
     running: np.ndarray  # (terms, bins + 1): the calendar factor's integral
-    intervals: np.ndarray  # (2, nodes, 2): when each node has a partner, by role
     pools: np.ndarray
     weights: np.ndarray
     sizes: np.ndarray
     size_levels: np.ndarray  # cumulative chances
     habits: Habits
     given: GivenContacts
+    marking: Marking
 
 
 class Progress(NamedTuple):
@@ -129,24 +134,21 @@ def _pop(progress: Progress) -> None:
 
 @inlined
 def _exposure(parameters: Parameters, term: int, time: float) -> float:
-    position = (time - parameters.bin_start) / parameters.bin_width
-    i = min(max(int(position), 0), parameters.running.shape[1] - 2)
-    return parameters.running[term, i] + (parameters.running[term, i + 1] - parameters.running[term, i]) * (
-        position - i
-    )
+    edges, running = parameters.bin_edges, parameters.running
+    i = bin_of(edges, parameters.bin_width, time)
+    return running[term, i] + (running[term, i + 1] - running[term, i]) * (time - edges[i]) / (edges[i + 1] - edges[i])
 
 
 @kernel
 def _time_at(parameters: Parameters, term: int, level: float, low: float, high: float) -> float:
     """The time in (low, high] at which `_exposure` reaches this level."""
-    a = max(int((low - parameters.bin_start) / parameters.bin_width), 0)
-    b = min(int((high - parameters.bin_start) / parameters.bin_width), parameters.running.shape[1] - 2)
+    edges = parameters.bin_edges
+    a, b = bin_of(edges, parameters.bin_width, low), bin_of(edges, parameters.bin_width, high)
     while a < b:
         middle = (a + b + 1) >> 1
         a, b = (middle, b) if parameters.running[term, middle] <= level else (a, middle - 1)
-    a = min(a, b)
     share = (level - parameters.running[term, a]) / (parameters.running[term, a + 1] - parameters.running[term, a])
-    time = parameters.bin_start + (a + share) * parameters.bin_width
+    time = edges[a] + share * (edges[a + 1] - edges[a])
     return min(time, high) if time > low else np.nextafter(low, np.inf)
 
 
@@ -179,6 +181,7 @@ def _next_habit(
 
 @kernel
 def _propose(
+    schema: Schema,
     parameters: Parameters,
     state: State,
     progress: Progress,
@@ -190,10 +193,11 @@ def _propose(
 ) -> None:
     """Queue the spell's first firing in (low, high], if it has one."""
     u, opened, key = state.spell[spell, 1], state.spell_time[spell, 0], float(spell * len(parameters.terms) + term)
-    high = min(high, state.spell_time[spell, 2])
-    if state.spell[spell, 2] < 0:
-        role = parameters.terms[term].role
-        low, high = max(low, parameters.intervals[role, u, 0]), min(high, parameters.intervals[role, u, 1])
+    v = u if state.spell[spell, 2] < 0 else state.spell[spell, 2]
+    if schema.bipartite and v == u and schema.side[u] != parameters.terms[term].role:
+        return
+    low = max(low, opened, schema.presence[u, 0], schema.presence[v, 0])
+    high = min(high, state.spell_time[spell, 2], schema.presence[u, 1], schema.presence[v, 1])
     if low >= high:
         return
     if term == parameters.habits.term:
@@ -210,7 +214,6 @@ def _propose(
     if parameters.widths[term, 0] and opened + parameters.edges[term, pieces - 1] <= low:  # it has faded
         return
     remaining, level = rng.standard_exponential(), _exposure(parameters, term, low)
-    v = u if state.spell[spell, 2] < 0 else state.spell[spell, 2]
     shift = parameters.frailty[term, 0, u] + parameters.frailty[term, 1, v]
     odds, futility = 0.0, parameters.terms[term].futility
     for piece in range(pieces):
@@ -233,11 +236,11 @@ def _propose(
 
 
 @kernel
-def emit(schema: Schema, progress: Progress, u: int, v: int) -> None:
-    """Add an event to the current timestamp."""
+def emit(schema: Schema, progress: Progress, u: int, v: int, types: int) -> None:
+    """Add an event to the current timestamp. With `types` 0 they are left to be drawn."""
     event = progress.events[progress.counts[COMMITTED] + progress.counts[PENDING]]
     event.source, event.target = (u, v) if schema.directed else (min(u, v), max(u, v))
-    event.time = progress.times[STAMP]
+    event.time, event.types, event.weight = progress.times[STAMP], types, progress.counts[PENDING]
     progress.counts[PENDING] += 1
     progress.counts[FIRINGS] += 1
     progress.counts[ROOM] -= 1
@@ -245,15 +248,20 @@ def emit(schema: Schema, progress: Progress, u: int, v: int) -> None:
 
 @kernel
 def distinct(events: np.ndarray) -> int:
-    """Sort the events of one timestamp in place (Shell's method), move the distinct ones first, and count them."""
+    """Sort the events of one timestamp in place (Shell's method), move the distinct ones first, and count them.
+
+    Of a dyad's, that with the least weight stays. Until events are marked, that is the order in which they fired.
+    """
     gap = len(events) // 3 + 1
     while True:
         for i in range(gap, len(events)):
-            u, v, j = events[i].source, events[i].target, i
-            while j >= gap and (events[j - gap].source, events[j - gap].target) > (u, v):
+            key, j = (events[i].source, events[i].target, events[i].weight), i
+            types, duration = events[i].types, events[i].duration
+            while j >= gap and (events[j - gap].source, events[j - gap].target, events[j - gap].weight) > key:
                 events[j] = events[j - gap]
                 j -= gap
-            events[j].source, events[j].target = u, v
+            events[j].source, events[j].target, events[j].weight = key
+            events[j].types, events[j].duration = types, duration
         if gap == 1:
             break
         gap = (gap + 2) // 3
@@ -271,12 +279,7 @@ def _draw_size(parameters: Parameters, rng: np.random.Generator) -> int:
     level, i = rng.random(), 0
     while parameters.size_levels[i] <= level and i < len(parameters.sizes) - 1:
         i += 1
-    # Given that there is a draw, the first comes at a truncated exponential point; the rest are Poisson.
-    size, draws = parameters.sizes[i], 1
-    left = size + math.log1p(rng.random() * math.expm1(-size)) - rng.standard_exponential()
-    while left > 0:
-        draws, left = draws + 1, left - rng.standard_exponential()
-    return draws
+    return 1 + more_draws(parameters.sizes[i], rng)
 
 
 @kernel
@@ -322,7 +325,7 @@ def _fire_node(
         if v == IN_PYTHON:
             progress.counts[PICKER], progress.counts[PICKING], progress.counts[PICKS] = u, term, left
             return
-        emit(schema, progress, v if role else u, u if role else v)
+        emit(schema, progress, v if role else u, u if role else v, parameters.terms[term].produces)
 
 
 @inlined
@@ -337,13 +340,21 @@ def _fire(
     rng: np.random.Generator,
 ) -> None:
     u, v, stamp = np.int64(state.spell[spell, 1]), np.int64(state.spell[spell, 2]), progress.times[STAMP]
-    if v >= 0:
-        if at_risk(schema, u, v, stamp):
-            emit(schema, progress, u, v)
+    own, clock = parameters.terms[term], schema.clocks[parameters.terms[term].clock]
+    if not (at_risk(schema, state, u, v, stamp) if v >= 0 else can_act(schema, state, u, own.role, stamp)):
+        resumed = max(stamp, barred_until(schema, state, u, v, stamp))
+        _propose(schema, parameters, state, progress, spell, term, resumed, parameters.end, rng)
+        progress.counts[ROOM] -= 1
         return
-    if parameters.tick and not parameters.terms[term].broadcasts:  # a node can pick several partners within a tick
-        _propose(parameters, state, progress, spell, term, time, stamp, rng)
-    _fire_node(schema, parameters, state, progress, u, term, rng)
+    may_outlast = clock.sees != ALL_TYPES or clock.trigger == Trigger.OPENING or clock.trigger == Trigger.BROADCASTING
+    can_repeat = parameters.tick > 0 and v < 0 and not own.broadcasts  # a node can pick several partners within a tick
+    low, high = time if can_repeat else stamp, parameters.end if may_outlast else stamp
+    if low < high:
+        _propose(schema, parameters, state, progress, spell, term, low, high, rng)
+    if v >= 0:
+        emit(schema, progress, u, v, own.produces)
+    else:
+        _fire_node(schema, parameters, state, progress, u, term, rng)
 
 
 @inlined
@@ -377,7 +388,7 @@ def proceed(
         for spell in range(counts[PROPOSED], state.sizes[N_SPELLS]):
             for term in range(len(parameters.terms)):
                 if parameters.terms[term].clock == state.spell[spell, 0] and state.spell_time[spell, 1] == np.inf:
-                    _propose(parameters, state, progress, spell, term, times[NOW], parameters.end, rng)
+                    _propose(schema, parameters, state, progress, spell, term, times[NOW], parameters.end, rng)
         counts[PROPOSED] = state.sizes[N_SPELLS]
         if counts[PICKS]:
             return Stop.NEEDS_PARTNERS.value
@@ -397,6 +408,8 @@ def proceed(
             stop = first + distinct(progress.events[first : first + counts[PENDING]])
             if stop > parameters.max_events:
                 return Stop.CAPPED.value
+            if not parameters.keeps_marks:
+                mark(schema, state, parameters.marking, progress.events[first:stop], rng)
             advance(schema, state, progress.events, first, stop, True)
             counts[COMMITTED], counts[PENDING], times[NOW] = stop, 0, times[STAMP]
             if parameters.stepwise:
@@ -408,20 +421,25 @@ def proceed(
             return Stop.CAPPED.value
         times[STAMP] = stamp
         if time == next_arrival:
-            u, v = arrivals[counts[NEXT_ARRIVAL]].source, arrivals[counts[NEXT_ARRIVAL]].target
+            arrival = arrivals[counts[NEXT_ARRIVAL]]
+            u, v = arrival.source, arrival.target
             counts[NEXT_ARRIVAL] += 1
             if v == NOBODY:
-                if parameters.intervals[0, u, 0] < stamp - schema.slack <= parameters.intervals[0, u, 1]:
+                if can_act(schema, state, u, np.int64(0), stamp):
                     _fire_node(schema, parameters, state, progress, u, parameters.habits.term, rng)
                 continue
             edge = dyad_edge(schema, state, u, v) if parameters.replacing_clock >= 0 else -1
-            if at_risk(schema, u, v, stamp) and (edge < 0 or state.edge_spell[edge, parameters.replacing_clock] < 0):
-                emit(schema, progress, u, v)
+            is_replaced = edge >= 0 and state.edge_spell[edge, parameters.replacing_clock] >= 0
+            if at_risk(schema, state, u, v, stamp) and not is_replaced:
+                emit(schema, progress, u, v, arrival.types)
+                if parameters.keeps_marks:
+                    event = progress.events[counts[COMMITTED] + counts[PENDING] - 1]
+                    event.duration, event.weight = arrival.duration, arrival.weight
         elif time == next_own:
-            u, v = own[counts[NEXT_OWN]].source, own[counts[NEXT_OWN]].target
+            proposal = own[counts[NEXT_OWN]]
             counts[NEXT_OWN] += 1
-            if at_risk(schema, u, v, stamp):
-                emit(schema, progress, u, v)
+            if at_risk(schema, state, proposal.source, proposal.target, stamp):
+                emit(schema, progress, proposal.source, proposal.target, proposal.types)
         else:
             spell, term = divmod(int(progress.queue[0, 1]), len(parameters.terms))
             _pop(progress)

@@ -66,8 +66,9 @@ class Examples:
         keys = spans.source * (len(times) + 1) + covered(context.timeline, times, spans.low)
         holder = np.searchsorted(keys, events["source"] * (len(times) + 1) + moment, "right") - 1
         count = np.bincount(holder, self.share, len(keys))
-        low, high = context.node_intervals(0)[spans.source].T.clip(context.start, context.end)
-        length = (exposure.at(np.minimum(spans.high, high)) - exposure.at(np.maximum(spans.low, low))).numpy()
+        low, high = spans.low.clip(context.start), spans.high.clip(max=context.end)
+        owner, low, high = context.availability.node_parts(0, spans.source, low, high)
+        length = np.bincount(owner, (exposure.at(high) - exposure.at(low)).numpy(), len(keys))
         busy = np.count_nonzero(count)
         chance = np.where(count > 0, 1.0, min(QUIET_ROWS * busy / len(count), 1.0))
         kept = np.flatnonzero((length > 0) & (self.rng.random(len(count)) < chance * min(MAX_EXAMPLES / busy, 1.0)))

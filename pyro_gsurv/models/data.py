@@ -15,7 +15,7 @@ from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.trace_messenger import TraceMessenger
 
 from pyro_gsurv.data import TemporalNetwork
-from pyro_gsurv.data.events import from_rows, to_rows
+from pyro_gsurv.data.events import from_rows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.models.learning import learn
 from pyro_gsurv.process.table import Observation
@@ -27,22 +27,26 @@ NODES = "nodes"
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """A context, and the events observed in it. Without events, a program simulates them."""
+    """A context, and the events observed in it. Without events, a program simulates them.
+
+    `with_marks` is false while a built-in model's other parameters are fitted, apart from those of its marks.
+    """
 
     context: Context
     events: torch.Tensor | None = None
+    with_marks: bool = True
 
     def __post_init__(self) -> None:
         observation = None if self.events is None else Observation(self.events)
         object.__setattr__(self, "context", Context.of(self.context.design, self.context.window, observation))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Data, (self.context, self.events)
+        return Data, (self.context, self.events, self.with_marks)
 
     @classmethod
     def of(cls, context: Context, events: np.ndarray) -> Data:
         """From an array of `EVENT`."""
-        return cls(context, torch.from_numpy(to_rows(events)))
+        return cls(context, torch.from_numpy(context.rows(events)))
 
     @cached_property
     def memo(self) -> Memo:

@@ -19,9 +19,10 @@ from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.history.history import History
 from pyro_gsurv.history.requests import Clock, Request
 from pyro_gsurv.kernels.advancing import MIN_TICKS
+from pyro_gsurv.models.mark_learning import kinds_of_marks, learn_marks
 from pyro_gsurv.models.rhythm import find_cycle
 from pyro_gsurv.statistics.covariates import Covariate
-from pyro_gsurv.statistics.features import KINDS, Feature, Traffic, catalogue, relative_catalogue
+from pyro_gsurv.statistics.features import INDICATOR, KINDS, Feature, Traffic, catalogue, relative_catalogue
 
 CAP_QUANTILE = 0.9
 DEGREE_CAP_QUANTILE = 0.75  # absolute degrees let the whole network excite itself
@@ -137,7 +138,7 @@ def _scaled(context: Context, features: Mapping[str, Feature], log: np.ndarray) 
     for (name, feature), x in zip(features.items(), history.state.spell_x[: history.n_spells, 1:].T, strict=True):
         if KINDS[feature.kind].is_indicator:
             if feature.kind != "self_loop" or context.risk.self_loops:
-                scaled[name] = dataclasses.replace(feature, scale=math.log(2))  # 0 or 1
+                scaled[name] = dataclasses.replace(feature, scale=INDICATOR)
         elif np.ptp(x) > CONSTANT:
             cap = np.quantile(x, _cap_quantile(feature, context))
             if np.minimum(x, cap).std() < RARE:
@@ -170,7 +171,7 @@ def _typical_gap(keys: np.ndarray, span: float) -> float:
 
 
 def _pause_and_lapse(events: np.ndarray, context: Context) -> dict[str, float]:
-    risk, span = context.risk, context.end - context.start
+    risk, span = context.risk, float(context.availability.watched_length(context.start, context.end))
     nodes = events["source"] if risk.bipartite else np.r_[events["source"], events["target"]]
     pairs = risk.key(*np.sort([events["source"], events["target"]], 0))
     lengths = {"pause": PAUSE_GAPS * _typical_gap(nodes, span), "lapse": LAPSE_GAPS * _typical_gap(pairs, span)}
@@ -214,6 +215,9 @@ def extend(fitted: Context, network: TemporalNetwork) -> tuple[Context, np.ndarr
     line, design = fitted.timeline, fitted.design
     if len(network) > MAX_GROWTH * design.learned_from or not math.isclose(network.tick, line.tick * line.unit):
         return None
+    kinds = kinds_of_marks(network, line)
+    if any(getattr(kinds, name) != getattr(design.marks, name) for name in ("types", "lasts", "rest")):
+        return None
     context, events = windows.observed(fitted, network)
     has_new_loops = network.risk.self_loops and not fitted.risk.self_loops
     cuts, typical = line.trend_cuts, design.span / (len(line.trend_cuts) + 1)
@@ -247,9 +251,10 @@ def learn(
         if len(set(names)) < len(names):
             raise ValueError(f"Two covariates have the same name: {names}. Rename one.")
     bare = Context(risk, 0.0, timeline=line, covariates=columns, groups=groups)
-    context, events = windows.observed(bare, network)
+    context, events = windows.observed(bare.replace(marks=kinds_of_marks(network, line)), network)
     log = np.concatenate([context.window.past, events])
     span, gaps = context.end - context.start, _node_gaps(events)
+    watched = float(context.availability.watched_length(context.start, context.end))
     lives = _half_lives(events["time"], gaps, span, line.tick)
     lives |= {name: duration(life) / line.unit for name, life in (half_lives or {}).items()}
     sizes = np.bincount(message_numbers(events)) if risk.directed else np.ones(1)
@@ -260,10 +265,11 @@ def learn(
         if cuts is None
         else tuple(duration(c) / line.unit for c in cuts),
         max_events=windows.CAP_FACTOR * len(events),
-        traffic=len(events) / span,
+        marks=learn_marks(context, events, network),
+        traffic=len(events) / watched,
         learned_from=len(events),
-        event_rate=len(events) / span / risk.n_dyads,
-        new_dyad_rate=len(pd.unique(risk.key(events["source"], events["target"]))) / span / risk.n_dyads,
+        event_rate=len(events) / watched / risk.n_dyads,
+        new_dyad_rate=len(pd.unique(risk.key(events["source"], events["target"]))) / watched / risk.n_dyads,
         largest_message=int(sizes.max()),
         broadcast_share=tied_share,
         ties_by_chance=_ties_by_chance(events, context, tied_share),

@@ -14,9 +14,11 @@ from pyro_gsurv.design.context import Context
 from pyro_gsurv.models import multiclock_labels, multiclock_priors
 from pyro_gsurv.models.data import Data
 from pyro_gsurv.models.latent import LatentModel, LatentSampler
+from pyro_gsurv.models.marks import marks
 from pyro_gsurv.models.multiclock_labels import habit_half_lives, prompt_cuts
 from pyro_gsurv.models.multiclock_priors import CLOCK_SITES
 from pyro_gsurv.models.priors import Axes
+from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.process.distribution import NetworkProcess
 from pyro_gsurv.terms.broadcast import Broadcast
 from pyro_gsurv.terms.choices import PartnerRule
@@ -96,23 +98,24 @@ class MultiClock(LatentModel):
         ]
         for clock in sample.labels["term"][1:]:
             terms += self._prompts(clock, sample.within(clock), data, calendar[clock])
-        return pyro.sample("events", NetworkProcess(terms, context), obs=data.events)
+        return pyro.sample("events", NetworkProcess([terms, marks(data, self)], context), obs=data.events)
 
     def _prompts(self, clock: str, sample: LatentSampler, data: Data, calendar: Any) -> list[Term]:
-        """One clock's terms: log hazard = level + baseline[piece] + effects · features + the nodes' frailties."""
+        """One clock's terms: log hazard = level + baseline[piece] + effects · features + frailties + type."""
         scale, target_scale = sample("frailty_scale"), sample("target_frailty_scale")
         with data.nodes:
             frailty, target_frailty = sample("frailty", scale=scale), sample("target_frailty", scale=target_scale)
         # A log-normal frailty has the mean exp(scale² / 2), which must not raise the hazard.
         level = sample("level") - sum(one.square() for one in (scale, target_scale) if one is not None) / 2
         baseline = level.unsqueeze(-1) + sample("baseline")
-        coefficients = _coefficients(baseline, sample("effects"), sample("change"), sample("covariates"))
+        types = _centred(sample("types", scale=sample("type_scale")), data.context)
+        coefficients = _coefficients(baseline, sample("effects"), sample("change"), sample("covariates"), types)
         futility, pools, sizes = sample("futility"), sample("pools"), sample("sizes")
 
         labels, terms = sample.labels, list[Term]()
         for i, kind in enumerate(labels[f"{clock}_hazard"]):
             hazard = Fading(prompt_cuts(data.context), coefficients[..., i, :, :], futility[..., i])
-            features = [*labels[f"{clock}_statistic"], *labels[f"{clock}_covariate"]]
+            features = [*labels[f"{clock}_statistic"], *labels[f"{clock}_covariate"], *labels[f"{clock}_after"]]
             own: dict[str, Any] = {"features": features, "calendar": calendar, "frailty": frailty[..., i]}
             own["hazard" if clock == "broadcast" else kind] = hazard
             if clock == "pair":
@@ -148,10 +151,16 @@ def _below_one(odds: torch.Tensor, context: Context) -> torch.Tensor:
     return odds / (1 + odds.sum(-1, keepdim=True)) / (1 if context.risk.directed else 2)
 
 
-def _coefficients(baseline: torch.Tensor, effects: Any, change: Any, covariates: Any) -> torch.Tensor:
+def _centred(by_type: torch.Tensor | None, context: Context) -> torch.Tensor | None:
+    """Each against the mean over the training events."""
+    return None if by_type is None else by_type - (by_type @ as_tensor(context.design.marks.shares)).unsqueeze(-1)
+
+
+def _coefficients(baseline: torch.Tensor, effects: Any, change: Any, *constant: Any) -> torch.Tensor:
     """Of shape (hazards, pieces, 1 + features). A feature's effect changes smoothly from piece to piece.
 
-    A covariate's does not. A node's frailty is the same in every piece, and so could not vouch for such a change.
+    A covariate's or a type's is `constant`. A node's frailty is the same in every piece, and so could not vouch for
+    such a change.
     """
     pieces = baseline.shape[-1]
     columns = [baseline.unsqueeze(-1)]
@@ -159,8 +168,7 @@ def _coefficients(baseline: torch.Tensor, effects: Any, change: Any, covariates:
         angle = (torch.arange(pieces, dtype=torch.float64) + 0.5) * (math.pi / pieces)
         shapes = torch.stack([angle, 2 * angle], 1).cos()
         columns.append(effects.unsqueeze(-2) + (shapes - shapes.mean(0)) @ change)
-    if covariates is not None:
-        columns.append(covariates.unsqueeze(-2).expand(*baseline.shape, -1))
+    columns += [one.unsqueeze(-2).expand(*baseline.shape, -1) for one in constant if one is not None]
     return torch.cat(columns, -1)
 
 

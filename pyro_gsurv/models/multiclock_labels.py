@@ -8,6 +8,7 @@ from typing import Any
 
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.models.priors import Axes
+from pyro_gsurv.statistics.features import INDICATOR, Feature
 from pyro_gsurv.terms.broadcast import MAX_SIZE
 
 MIN_BROADCAST_SHARE = 0.01  # fewer events in messages with several recipients are ties by chance
@@ -73,6 +74,13 @@ BY_KIND: dict[str, dict[str, tuple[str, ...]]] = {
 }
 # Whose covariates each clock takes: the dyad's, the source's or the target's.
 COVARIATE_ROLES = {"pair": None, "sender": 0, "receiver": 1, "broadcast": 0}
+# The feature that gives the type of the event that opened a spell.
+PROMPTING_TYPE = {
+    "pair": "after_pair",
+    "sender": "after_sending",
+    "receiver": "after_node",
+    "broadcast": "after_sending",
+}
 
 
 def prompt_cuts(context: Context) -> tuple[float, ...]:
@@ -101,6 +109,7 @@ def labels(context: Context, wanted: Sequence[str], broadcasts: bool, features: 
         "broadcast": risk.directed and (broadcasts or shows_broadcasts),
     }
     clocks = [clock for clock, possible in applies.items() if possible and clock in wanted]
+    types = list(design.marks.modelled_types)
     found: Axes = {dimension: list(names) for dimension, names in BY_KIND[risk.kind].items()}
     for clock in clocks:
         chosen = design.varying(found[f"{clock}_statistic"] if features is None else features)
@@ -108,10 +117,12 @@ def labels(context: Context, wanted: Sequence[str], broadcasts: bool, features: 
         found[f"{clock}_statistic"] = statistics
         found[f"{clock}_feature"] = [design.name_of(one) for one in statistics]
         found[f"{clock}_covariate"] = context.covariate_names(COVARIATE_ROLES[clock])
+        found[f"{clock}_after"] = [Feature(PROMPTING_TYPE[clock], scale=INDICATOR, types=[kind]) for kind in types]
     triplings = round(math.log(min(context.largest_message, MAX_SIZE / 2), 3))
     return found | {
         "term": ["base", *clocks],
         "habit": ["base"],
+        "earlier_type": types,
         "piece": context.timeline.piece_names(prompt_cuts(context))[:-1],
         "half_life": [context.timeline.describe(life) for life in habit_half_lives(context)],
         "shape": ["early against late", "ends against middle"],

@@ -72,6 +72,10 @@ def _clock_sites(clock: str) -> dict[str, Recipe]:
         "covariates": slopes(0.7, "effects on the log hazard").over(
             hazard, f"{clock}_covariate", ridges=partial(frailty_ridges, clock)
         ),
+        "type_scale": log_normal(0.7, 0.7, "how much types differ as prompts").over(
+            hazard, infer=HOLD, needs=("earlier_type",)
+        ),
+        "types": normal(1, "times its scale, for the type of the prompt").over(hazard, "earlier_type"),
     }
     if clock == "pair":
         sites["target_frailty_scale"] = _scale(0.35, "how much targets differ in it", hazard, needs=("two ends",))

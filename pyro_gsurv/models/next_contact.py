@@ -19,6 +19,7 @@ from pyro_gsurv.models import contact_training as training
 from pyro_gsurv.models.contact_examples import Examples
 from pyro_gsurv.models.data import Data
 from pyro_gsurv.models.learning import NUDGE
+from pyro_gsurv.models.marks import marks
 from pyro_gsurv.models.priors import Axes, Recipe
 from pyro_gsurv.models.sampling import Model, Sampler
 from pyro_gsurv.parts import as_tensor
@@ -65,7 +66,7 @@ class NextContact(Model):
         """λ_uv = calendar · exp(rate · features_u) · softmax_v(neighbour · features_uv, or stranger · features_v)."""
         sample, calendar = Sampler(self, data), _calendar(data.context.design.own)
         term = ContactRate(sample("rate"), sample("neighbour"), sample("stranger"), calendar)
-        return pyro.sample("events", NetworkProcess([term], data.context), obs=data.events)
+        return pyro.sample("events", NetworkProcess([term, marks(data, self)], data.context), obs=data.events)
 
     def labels(self, context: Context) -> Axes:
         own = context.design.own
@@ -76,7 +77,8 @@ class NextContact(Model):
         return {f"{name}_feature": list(range(len(own[f"{name} mean"]))) for name in NETWORKS}
 
     def learn(self, context: Context, events: np.ndarray, rng: np.random.Generator, bar: Any) -> dict[str, Any]:
-        log, inputs = np.concatenate([context.window.past, events]), Inputs(context)
+        log = np.concatenate([context.window.past, events])
+        inputs = Inputs(context.with_busy(log))
         own = {"cuts": _cuts(context), "stranger weight": np.array(1 / len(context.candidates[1]))}
         own |= _cycles(context, events)
         calendar = _calendar(own)
@@ -95,10 +97,15 @@ class NextContact(Model):
         own["converged"] = np.array(rate.converged and choice.converged)
         return own
 
-    def laplace(self, context: Context) -> tuple[np.ndarray, np.ndarray, bool] | None:
+    def laplace(self, data: Data) -> tuple[np.ndarray, np.ndarray, bool] | None:
         """Around the sites' starts: the covariance's root, the losses, and whether the mode was reached."""
-        own = context.design.own
-        return None if self.priors else (own["root"], own["losses"], bool(own["converged"]))
+        own, own_marks = data.context.design.own, data.context.design.marks
+        has_other_sites = data.with_marks and (own_marks.has_types or own_marks.lasts)
+        return (
+            None
+            if has_other_sites or self.priors.keys() & self.recipes
+            else (own["root"], own["losses"], bool(own["converged"]))
+        )
 
 
 def _calendar(own: Mapping[str, np.ndarray]) -> Calendar | None:
@@ -118,7 +125,9 @@ def _cycles(context: Context, events: np.ndarray) -> dict[str, np.ndarray]:
     if not (line.daily or line.weekly):
         return {}
     counts = np.bincount(line.cells_at(np.unique(events["time"])) % HOURS_PER_WEEK, minlength=HOURS_PER_WEEK)
-    bins = np.bincount(context.bins[1] % HOURS_PER_WEEK, minlength=HOURS_PER_WEEK)
+    edges = context.bins[0] + line.bin_width * np.arange(len(context.bins[1]) + 1)
+    watched = context.availability.watched_length(edges[:-1], edges[1:])
+    bins = np.bincount(context.bins[1] % HOURS_PER_WEEK, watched, HOURS_PER_WEEK)
     counts, expected = counts.reshape(7, 24), (bins * counts.sum() / bins.sum()).reshape(7, 24)
     weekly, daily = np.ones(7), np.ones(24)
     for _ in range(CYCLE_ROUNDS):

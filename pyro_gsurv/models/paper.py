@@ -12,8 +12,10 @@ from pyro_gsurv.design.context import Context
 from pyro_gsurv.models import priors
 from pyro_gsurv.models.data import Data
 from pyro_gsurv.models.latent import LatentModel, LatentSampler
+from pyro_gsurv.models.marks import marks
 from pyro_gsurv.models.priors import Axes
 from pyro_gsurv.process.distribution import NetworkProcess
+from pyro_gsurv.statistics.features import INDICATOR, Feature
 from pyro_gsurv.terms.base import LatentRate
 from pyro_gsurv.terms.calendar import Calendar
 from pyro_gsurv.terms.hazards import PiecewiseConstant
@@ -36,7 +38,7 @@ class EdgePoisson(LatentModel):
         sample = LatentSampler(self, data)
         calendar = sample.calendars(sample("trend", scale=sample("trend_scale")), sample("weekly"), sample("daily"))
         base = _base_rate(self, data, sample, calendar["base"])
-        return pyro.sample("events", NetworkProcess([base], data.context), obs=data.events)
+        return pyro.sample("events", NetworkProcess([base, marks(data, self)], data.context), obs=data.events)
 
 
 def _base_rate(model: LatentModel, data: Data, sample: LatentSampler, calendar: Calendar | None) -> LatentRate:
@@ -85,10 +87,16 @@ class MarkovPWC(LatentModel):
         calendar = sample.calendars(sample("trend", scale=sample("trend_scale")), sample("weekly"), sample("daily"))
         base = _base_rate(self, data, sample, calendar["base"])
         hazard = PiecewiseConstant(data.cuts, sample("coefficients"))
-        features = data.context.usable(self.features)
+        features = self._features(data.context)
         repeat = DyadClock(hazard, features, calendar=calendar["repeat"], replace=self.replace)
-        return pyro.sample("events", NetworkProcess([base, repeat], data.context), obs=data.events)
+        return pyro.sample("events", NetworkProcess([base, repeat, marks(data, self)], data.context), obs=data.events)
+
+    def _features(self, context: Context) -> list[Any]:
+        """With types, also that of the dyad's last event, against the commonest."""
+        types, shares = context.design.marks.modelled_types, context.design.marks.shares
+        others = [kind for k, kind in enumerate(types) if k != shares.index(max(shares))]
+        return context.usable([*self.features, *(Feature("after_own", scale=INDICATOR, types=[k]) for k in others)])
 
     def labels(self, context: Context) -> Axes:
-        features = map(context.design.name_of, context.usable(self.features))
+        features = map(context.design.name_of, self._features(context))
         return super().labels(context) | {"term": ["base", "repeat"], "feature": ["intercept", *features]}

@@ -16,6 +16,7 @@ from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.present import Present
 from pyro_gsurv.models import priors
 from pyro_gsurv.models.data import Data
+from pyro_gsurv.models.marks import marks
 from pyro_gsurv.models.priors import HOLD, Axes, Recipe
 from pyro_gsurv.models.sampling import Model, Sampler
 from pyro_gsurv.parts import as_tensor
@@ -177,7 +178,7 @@ class REM(FormulaModel):
             receptivity=receptivity,
             ordinal=self.ordinal,
         )
-        return pyro.sample("events", NetworkProcess([term], data.context), obs=data.events)
+        return pyro.sample("events", NetworkProcess([term, marks(data, self)], data.context), obs=data.events)
 
     def _bare_term(self, context: Context) -> FormulaTerm:
         return DyadRate(self._with_loops(self.formula, context), ordinal=self.ordinal)
@@ -215,7 +216,7 @@ class DyNAM(FormulaModel):
             receptivity=receptivity,
             ordinal=self.ordinal,
         )
-        return pyro.sample("events", NetworkProcess([term], data.context), obs=data.events)
+        return pyro.sample("events", NetworkProcess([term, marks(data, self)], data.context), obs=data.events)
 
     def _bare_term(self, context: Context) -> FormulaTerm:
         return ActorRate(self.rate, self._with_loops(self.choice, context), ordinal=self.ordinal)

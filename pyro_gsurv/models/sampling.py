@@ -14,6 +14,7 @@ import torch
 
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.display import html_table
+from pyro_gsurv.models import mark_priors
 from pyro_gsurv.models.data import Data
 from pyro_gsurv.models.priors import Axes, Recipe
 
@@ -30,11 +31,13 @@ class Model:
 
     priors: Mapping[str, Any] = field(default_factory=dict)
 
-    recipes: ClassVar[dict[str, Recipe]]
+    recipes: ClassVar[dict[str, Recipe]] = {}
+
+    fits_marks_apart = True  # they have their own sites, so the posterior is a product
 
     def __post_init__(self) -> None:
         for name, prior in self.priors.items():
-            if name not in self.recipes:
+            if name not in self.recipes and name not in mark_priors.RECIPES:
                 raise ValueError(f"{type(self).__name__} has no prior {name!r}. It has {', '.join(self.recipes)}.")
             if not isinstance(prior, torch.distributions.Distribution) or not callable(prior):
                 raise TypeError(f"The prior {name!r} must come from pyro.distributions, such as Normal(0.0, 1.0).")
@@ -72,7 +75,14 @@ class Sampler:
         self.model = model
         self.data = data
         self.prefix = ""
-        self.labels = data.memo((model, "labels"), partial(model.labels, data.context))
+        self.labels = data.memo((model, type(self).__name__, "labels"), self._labels)
+
+    @property
+    def recipes(self) -> Mapping[str, Recipe]:
+        return self.model.recipes
+
+    def _labels(self) -> Axes:
+        return self.model.labels(self.data.context)
 
     def within(self, prefix: str) -> Self:
         """The sampler of the sites whose names begin with this and an underscore."""
@@ -86,7 +96,7 @@ class Sampler:
         With a `scale`, which has the site's first dimension, its own prior is stretched by that and moved to `loc`.
         """
         name = self.prefix + name
-        recipe = self.model.recipes.get(name)
+        recipe = self.recipes.get(name)
         if recipe is None or not all(self.labels[dimension] for dimension in (*recipe.dimensions, *recipe.needs)):
             return None
         axes = {dimension: self.labels[dimension] for dimension in recipe.dimensions}
@@ -104,7 +114,7 @@ class Sampler:
     def _prior(self, name: str, axes: Axes) -> Any:
         """With these labelled dimensions as its event shape."""
         given = self.model.priors
-        prior = given[name] if name in given else self.model.recipes[name].build(self.data.context, axes)
+        prior = given[name] if name in given else self.recipes[name].build(self.data.context, axes)
         shape = [len(labels) for labels in axes.values()]
         batch = shape[: len(shape) - prior.event_dim]
         try:

@@ -15,7 +15,6 @@ from pyro.distributions import TorchDistribution, constraints
 from pyro.poutine.runtime import _PYRO_STACK
 
 from pyro_gsurv.data import TemporalNetwork
-from pyro_gsurv.data.events import to_rows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.process.intensity import Formula, Intensity
 from pyro_gsurv.process.simulation import simulate
@@ -31,6 +30,7 @@ class NetworkProcess(TorchDistribution):
     """The events of a network in a context's window, with an intensity that is the sum of `terms`.
 
     A value is a float64 tensor of rows (source index, target index, model time), in any order and of any length.
+    If the events have marks, three more columns hold their types (a bit for each), durations and weights.
     `sample` pads with rows of inf to ``context.max_events + 1`` rows, so that draws can be stacked. The last row is NaN
     if the draw hit the cap, and `log_prob` then refuses it.
     """
@@ -48,7 +48,9 @@ class NetworkProcess(TorchDistribution):
         layout = torch.Size(plates.get(dim, 1) for dim in range(min(plates, default=0), 0))
         if self._particle_shape and layout.numel() == self._particle_shape.numel():
             self._particle_shape = layout
-        super().__init__(self._particle_shape, torch.Size([context.max_events + 1, 3]), validate_args=False)
+        super().__init__(
+            self._particle_shape, torch.Size([context.max_events + 1, context.row_width]), validate_args=False
+        )
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> NetworkProcess:
         expanded = copy.copy(self)
@@ -79,7 +81,7 @@ class NetworkProcess(TorchDistribution):
         out = torch.full((shape.numel(), *self.event_shape), math.inf, dtype=torch.float64)
         for rows, intensity in zip(out, self._particles(shape, out.device), strict=True):
             path = simulate(intensity, rng)
-            rows[: len(path.events)] = torch.from_numpy(to_rows(path.events))
+            rows[: len(path.events)] = torch.from_numpy(self.context.rows(path.events))
             if path.capped_at is not None:
                 rows[-1] = math.nan
                 warnings.warn(f"A draw hit the cap of {self.context.max_events:,} events.", CapWarning, stacklevel=2)

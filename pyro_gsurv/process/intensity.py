@@ -15,9 +15,11 @@ from pyro_gsurv.design.dyads import Dyads, TargetSample
 from pyro_gsurv.history.partners import Sampling
 from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
+from pyro_gsurv.process.marks import Marks
 from pyro_gsurv.process.table import Table
 from pyro_gsurv.process.weights import Substituted, Weights
 from pyro_gsurv.terms.broadcast import SATURATED, log_expm1
+from pyro_gsurv.terms.mark_simulation import mark_request
 from pyro_gsurv.terms.proposals import Unprompted
 from pyro_gsurv.terms.setting import Setting
 from pyro_gsurv.terms.term import Embedding, Outflows, Term, as_terms
@@ -34,15 +36,19 @@ class Formula(NamedTuple):
 
     @classmethod
     def of(cls, terms: Iterable[Term | Sequence[Term]], context: Context) -> Formula:
-        """Check the terms against a context, and put the base rates first."""
+        """Check the terms against a context, and put the base rates first and the marks last."""
         flat = as_terms(terms)
+        rates, marks = ([term for term in flat if term.is_mark == is_mark] for is_mark in (False, True))
         for term in flat:
             term.refuse_partial_overrides()
             term.validate(context)
-            term.validate_beside(flat)
-        if not flat or sum(term.sends_messages for term in flat) > 1:
+            term.validate_beside(rates)
+            term.produced(context)
+        if not rates or sum(term.sends_messages for term in rates) > 1:
             raise ValueError("A process needs at least one term, and has at most one broadcast.")
-        return cls(tuple(sorted(flat, key=lambda term: not term.is_base)))
+        if len({term.name for term in marks}) < len(marks):
+            raise ValueError("A process has at most one gs.TypeChoice, and one gs.Duration.")
+        return cls((*sorted(rates, key=lambda term: not term.is_base), *marks))
 
 
 def _with_weights(method: Method) -> Method:
@@ -71,7 +77,9 @@ class Intensity:
         terms = formula.terms if device == CPU else [term.to(device) for term in formula.terms]
         replacing = next(filter(None, (term.replaces_base() for term in terms)), None)
         self.setting = Setting(context, device, replacing, sample, sampling)
-        self.terms = [term.within(self.setting) for term in terms]
+        self.terms = [term.within(self.setting) for term in terms if not term.is_mark]
+        self.marks = [term.within(self.setting) for term in terms if term.is_mark]
+        self.marking = Marks(self.terms, self.marks, self.setting)
         self.broadcast = next((term for term in self.terms if term.sends_messages), None)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -104,9 +112,18 @@ class Intensity:
         names = [term.name for term in self.terms]
         return [f"{name} {names[: i + 1].count(name)}" if name in names[:i] else name for i, name in enumerate(names)]
 
+    @property
+    def all_names(self) -> list[str]:
+        """With those of the marks."""
+        return [*self.names, *(mark.name for mark in self.marks)]
+
     @cached_property
     def request(self) -> Request:
         return Request.union(term.request() for term in self.terms)
+
+    @cached_property
+    def simulation_request(self) -> Request:
+        return Request.union([self.request, mark_request(self.setting)])
 
     def embedding(self) -> Embedding | None:
         """That of the first term that has one."""
@@ -137,8 +154,18 @@ class Intensity:
         return _add(term.outflow(outflows) for term in self.terms)
 
     @_with_weights
+    def type_chances(self, view: View) -> torch.Tensor:
+        """The probability that an event at each query has each type."""
+        return self.marking.type_chances(view)
+
+    @_with_weights
     def log_firings(self, view: View) -> torch.Tensor:
-        """The events' part of the log-likelihood: one entry per event, or per message if there are broadcasts.
+        """The events' part of the log-likelihood: one entry per event, or per message if there are broadcasts."""
+        logs, of_marks = self._log_starts(view), self.marking.log_marks(view)
+        return logs if of_marks is None else logs.index_add(0, view.tensor(self.firing_rows(view)), of_marks)
+
+    def _log_starts(self, view: View) -> torch.Tensor:
+        """As `log_firings`, without the marks.
 
         On a grid a dyad has an event in a tick with chance ``1 - exp(-rate * tick)``. Dividing that by the tick
         gives a density that tends to the continuous one. An ordinal event's entry is its share of all rates.
@@ -190,7 +217,7 @@ class Intensity:
         none."""
         rates = torch.stack([view.zeros() if term.sends_messages else term.intensity(view) for term in self.terms], 1)
         if self.broadcast is None:
-            return rates, view.zeros(), view.zeros() + 1
+            return self.marking.given_types(view, rates), view.zeros(), view.zeros() + 1
         alone, with_broadcast = self.broadcast.log_messages(view, rates.sum(1))
         share = torch.sigmoid(with_broadcast - alone)[view.messages]
         return rates, share, 1 - share

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from pyro_gsurv.data.events import make_events
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.history import History, grown
 from pyro_gsurv.history.views import spells_of
 from pyro_gsurv.kernels import thinning as loop
@@ -19,6 +20,7 @@ from pyro_gsurv.process.intensity import Intensity
 from pyro_gsurv.terms.base_pool import NO_BASE_POOL
 from pyro_gsurv.terms.broadcast import MAX_SIZE
 from pyro_gsurv.terms.calendar import Exposure
+from pyro_gsurv.terms.mark_simulation import finished_past, marking_of, settled, unfinished
 from pyro_gsurv.terms.proposals import Arrivals, Proposals
 
 ROOM = (2_000, 20_000)  # firings between pauses: few at first, to save memory, and never so many that Ctrl-C waits
@@ -29,14 +31,24 @@ class Path(NamedTuple):
 
     events: np.ndarray
     capped_at: float | None
+    context: Context  # with the durations that were drawn for its past's unfinished events
+
+
+def opening_of(intensity: Intensity) -> History:
+    """The history that all simulations in its context start from."""
+    return History.at_start(intensity.context, intensity.simulation_request, settled(intensity.context))
 
 
 @torch.no_grad()
 def simulate(
     intensity: Intensity, rng: np.random.Generator, opening: History | None = None, given: Given | None = None
 ) -> Path:
-    """One network over the context's window. `opening` is its `History.at_start`, if the caller has one."""
-    history = History.at_start(intensity.context, intensity.request) if opening is None else opening.copy()
+    """One network over the context's window. `opening` is its `opening_of`, if the caller has one."""
+    history, context = opening_of(intensity) if opening is None else opening.copy(), intensity.context
+    if len(unfinished(context)):
+        past = finished_past(intensity.setting, history, rng)
+        history.take_in(past[settled(context) :])
+        intensity = Intensity(intensity.formula, context.replace(past=past))
     proposals, contacts = Proposals(rng), no_contacts(len(intensity.context.risk), len(history.pools))
     if given is not None:
         history.schema = history.schema._replace(given_keys=given.keys, given_records=given.records)
@@ -49,6 +61,7 @@ def simulate(
 
 class _Simulation:
     def __init__(self, intensity: Intensity, history: History, proposals: Proposals, contacts: GivenContacts) -> None:
+        self.context = intensity.context
         self.history = history
         self.proposals = proposals
         self.parameters = _parameters(intensity, history, proposals, contacts)
@@ -87,7 +100,8 @@ class _Simulation:
             stop = loop.proceed(
                 history.schema, self.parameters, history.state, self.progress, self.arrivals, self.own, rng
             )
-        return Path(self.events.copy(), float(self.progress.times[loop.NOW]) if stop == Stop.CAPPED else None)
+        capped_at = float(self.progress.times[loop.NOW]) if stop == Stop.CAPPED else None
+        return Path(self.events.copy(), capped_at, self.context)
 
     def _make_room(self) -> None:
         counts, progress, terms = self.counts, self.progress, self.parameters.terms
@@ -126,7 +140,8 @@ class _Simulation:
         picker = term.picker or (habit and habit.base_picker)
         assert picker
         for partner in picker(self.events, node, self.progress.times[loop.STAMP], size).tolist():
-            loop.emit(self.history.schema, self.progress, *((partner, node) if term.role else (node, partner)))
+            source, target = (partner, node) if term.role else (node, partner)
+            loop.emit(self.history.schema, self.progress, source, target, term.produces)
         self.counts[loop.PICKS] = 0
 
     def _catch_up(self) -> None:
@@ -175,8 +190,9 @@ def _parameters(
 ) -> loop.Parameters:
     context, request, clocks = intensity.context, history.request, proposals.clocks
     pieces = max((len(term.coefficients) for term in clocks), default=0)
-    bins = max((term.exposure for term in clocks), key=lambda one: len(one.factor), default=Exposure.flat(context))
-    times = bins.start + bins.width * np.arange(len(bins.factor) + 1)
+    exposures = [term.exposure for term in clocks] or [Exposure.flat(context)]
+    bins = max(exposures, key=lambda one: len(one.factor))
+    times = bins.edges if bins.width else np.unique(np.concatenate([one.edges for one in exposures]))
     terms = np.zeros(len(clocks), loop.TERM)
     edges = np.zeros((len(clocks), pieces + 1))
     widths = np.zeros((len(clocks), pieces))
@@ -184,21 +200,18 @@ def _parameters(
     frailty = np.zeros((len(clocks), 2 * len(context.risk)))
     running = np.zeros((len(clocks), len(times)))
     weights = np.zeros((len(clocks), len(request.pools)))
-    intervals = np.zeros((2, len(context.risk), 2))
     sizes = size_levels = np.zeros(0)
     for i, term in enumerate(clocks):
         own_pieces, width = term.coefficients.shape
         clock = request.clocks.index(term.clock)
         flags = len(term.sizes) > 0, bool(term.picker), term.is_open
-        terms[i] = clock, term.role, own_pieces, term.futility, *flags
+        terms[i] = clock, term.role, own_pieces, term.produces, term.futility, *flags
         edges[i, : len(term.edges)] = term.edges
         widths[i, : len(term.widths)] = term.widths
         coefficients[i, :own_pieces, :width] = term.coefficients
         frailty[i, : len(term.frailty)] = term.frailty
         running[i] = term.exposure.at(times).numpy()
         weights[i] = term.pool_weights
-        if term.clock.on_nodes:
-            intervals[term.role] = context.node_intervals(term.role)
         if len(term.sizes):
             sizes, size_levels = term.sizes, term.size_chances.cumsum()
     if not all(np.isfinite(array).all() for array in (coefficients, frailty, running, weights)):
@@ -211,19 +224,20 @@ def _parameters(
         max_events=int(context.max_events),
         replacing_clock=-1 if replacing is None else request.clocks.index(replacing),
         stepwise=bool(proposals.others or history.spell_followers),
+        keeps_marks=intensity.is_whole,
         terms=terms,
         edges=edges,
         widths=widths,
         coefficients=coefficients,
         frailty=frailty.reshape(len(clocks), 2, len(context.risk)),
-        bin_start=float(bins.start),
+        bin_edges=times,
         bin_width=float(bins.width),
         running=running,
-        intervals=intervals,
         pools=history.pools,
         weights=weights,
         sizes=sizes,
         size_levels=size_levels,
         habits=_habits(proposals),
         given=contacts,
+        marking=marking_of(intensity.setting, history),
     )

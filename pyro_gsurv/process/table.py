@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from pyro_gsurv.data.events import count_before, from_rows, message_numbers, sort_events
+from pyro_gsurv.data.events import FIELDS, PLAIN_FIELDS, count_before, from_rows, message_numbers, sort_events
+from pyro_gsurv.data.log import run_starts
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.dyads import TargetSample
 from pyro_gsurv.history.history import History
@@ -26,8 +27,11 @@ BYTES, CLOCK_BYTES, FEATURE_BYTES, POOL_BYTES = 250, 130, 24, 48
 def events_in(value: torch.Tensor, context: Context) -> np.ndarray:
     """A value of the process, without its padding, as an array of `EVENT`."""
     rows = value.detach().cpu().double().numpy()
-    if rows.ndim != 2 or rows.shape[1] != 3:
-        raise ValueError(f"Events must have shape (n, 3), with rows of source, target and time, not {rows.shape}.")
+    fields = FIELDS[: context.row_width]
+    if rows.ndim != 2 or rows.shape[1] != len(fields):
+        raise ValueError(
+            f"Events must have shape (n, {len(fields)}), with rows of {', '.join(fields)}, not {rows.shape}."
+        )
     if np.isnan(rows).any():
         raise ValueError("These events hold NaN, the mark of a simulation that hit its cap. Raise max_events.")
     rows = rows[np.isfinite(rows[:, 2])]
@@ -62,7 +66,12 @@ def _checked(events: np.ndarray, context: Context) -> np.ndarray:
         "is outside the model's risk set. If it is a self-loop, load the log with self_loops=True and fit again.",
     )
     events = sort_events(events)
-    refuse(np.append(False, events[1:] == events[:-1]), "occurs twice. Equal rows are one event.")
+    refuse(~run_starts(*(events[field] for field in FIELDS[:PLAIN_FIELDS])), "occurs twice. Equal rows are one event.")
+    if marks := context.design.marks:
+        refuse((events["types"] < 1) | (events["types"] >> max(len(marks.types), 1) > 0), "has no valid set of types.")
+        refuse(~(np.minimum(events["duration"], events["weight"]) >= 0), "has a negative duration or weight.")
+        busy = context.with_busy(np.concatenate([context.window.past, events]))
+        refuse(~busy.at_risk(events["source"], events["target"], events["time"]), "starts while its dyad is busy.")
     return events
 
 

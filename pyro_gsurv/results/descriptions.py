@@ -22,10 +22,11 @@ from pyro_gsurv.terms.clocks import ClockTerm
 from pyro_gsurv.terms.contact_rate import ContactRate
 from pyro_gsurv.terms.formula_rates import ActorRate, DyadRate
 from pyro_gsurv.terms.habit import Habit
+from pyro_gsurv.terms.marks import Duration, TypeChoice
 
 _BUILT_IN: tuple[Any, ...] = (
     *(LatentRate, Habit, ClockTerm, Broadcast, Calendar, PartnerRule, Feature),
-    *(DyadRate, ActorRate, ContactRate),
+    *(DyadRate, ActorRate, ContactRate, TypeChoice, Duration),
     *(hazards.PiecewiseConstant, hazards.Fading, hazards.Exponential, hazards.NeuralHazard),
     *(hazards.Weibull, hazards.LogLogistic, hazards.LogNormal, hazards.Gompertz),
 )

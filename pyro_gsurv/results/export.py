@@ -78,7 +78,9 @@ def to_arviz(
             return xr.Dataset({"events": ([*lead, "block"], np.reshape(values, (*shape, -1)))}, lead | block)
 
         if "observed_data" in groups:
-            tree["observed_data"] = xr.Dataset({"events": ("block", counts(Path(window.table.events, None)))}, block)
+            tree["observed_data"] = xr.Dataset(
+                {"events": ("block", counts(Path(window.table.events, None, window.context)))}, block
+            )
         if "log_likelihood" in groups:
             line = window.context.timeline
             tree["log_likelihood"] = per_draw(window.log_blocks(ends, line.tick or line.per_unit, progress))

@@ -11,6 +11,7 @@ from scipy import sparse, stats
 
 from pyro_gsurv.checks import require_level
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.data.events import has_types
 from pyro_gsurv.data.times import show_length
 from pyro_gsurv.design import windows
 from pyro_gsurv.design.context import Context
@@ -54,6 +55,8 @@ def _count_bounds(counts: sparse.csr_array, level: float) -> np.ndarray:
 def _keys(by: str, context: Context, events: np.ndarray) -> np.ndarray:
     """The rows of the table that these events count in. An undirected event has two sources."""
     source, target = events["source"], events["target"]
+    if by == "type":
+        return has_types(events["types"], len(context.design.marks.types)).nonzero()[1]
     if by == "source":
         return source if context.risk.directed else np.r_[source, target[source != target]]
     return context.risk.key(source, target) if by == "dyad" else np.zeros(len(events), np.int64)
@@ -64,17 +67,18 @@ def _rows(by: str, context: Context, found: np.ndarray) -> tuple[np.ndarray, dic
     risk, (sources, targets) = context.risk, context.candidates
     if by == "total":
         return np.zeros(1, np.int64), {}
+    if by == "type":
+        return np.arange(len(context.design.marks.types)), {"type": list(context.design.marks.types)}
     if by == "source":
-        low, high = context.presence[sources].T
-        keys = sources[np.maximum(low, context.start) < np.minimum(high, context.end)]
+        node, low, high = context.availability.stays(0)
+        keys = np.unique(node[np.maximum(low, context.start) < np.minimum(high, context.end)])
         return keys, {"source": risk.labels[keys].infer_objects()}
     if len(sources) * len(targets) <= ALL_DYADS:
         listed = risk.dyad_key(sources[:, None], targets).ravel()
     else:
         listed = _keys(by, context, context.window.past)
     keys = np.union1d(listed, found)
-    low, high = context.dyad_interval(*risk.split_key(keys))
-    keys = keys[np.maximum(low, context.start) < np.minimum(high, context.end)]
+    keys = np.unique(keys[context.availability.dyad_parts(*risk.split_key(keys), context.start, context.end).row])
     source, target = (risk.labels[nodes].infer_objects() for nodes in risk.split_key(keys))
     return keys, {"source": source, "target": target}
 
@@ -89,11 +93,16 @@ def forecast(
     seed: int,
     max_events: int | None,
     progress: bool,
+    types: Any = None,
 ) -> list[pd.DataFrame]:
-    """A table by each of the `kinds` of row, all from the same simulations."""
+    """A table by each of the `kinds` of row, all from the same simulations. Only events of these `types` count."""
     require_level(level)
-    if by := [kind for kind in kinds if kind not in ("dyad", "source", "total")]:
-        raise ValueError(f"by must be 'dyad', 'source' or 'total', not {by[0]!r}.")
+    if by := [kind for kind in kinds if kind not in ("dyad", "source", "type", "total")]:
+        raise ValueError(f"by must be 'dyad', 'source', 'type' or 'total', not {by[0]!r}.")
+    marks = posterior.context.design.marks
+    if "type" in kinds and (types is not None or not marks.types):
+        raise ValueError("by='type' needs a log that was loaded with type=, and lists all its types.")
+    counted = marks.type_set(types)
     if posterior.intensity().is_ordinal:
         raise ValueError("An ordinal fit says nothing about when events happen, so it cannot forecast their number.")
     line = posterior.context.timeline
@@ -119,7 +128,8 @@ def forecast(
                 f"A simulation passed the cap of {context.max_events:,} events, so no forecast would be right. "
                 "Shorten the horizon or raise max_events=; if it persists, the model runs away."
             )
-        return [np.unique(_keys(by, context, path.events), return_counts=True) for by in kinds]
+        events = path.events[path.events["types"] & counted != 0]
+        return [np.unique(_keys(by, context, events), return_counts=True) for by in kinds]
 
     jobs = np.repeat(draws, simulations // len(draws)).tolist()
     by_kind = zip(kinds, zip(*paths(posterior, context, jobs, count, seed, progress), strict=True), strict=True)

@@ -78,8 +78,9 @@ def strengths(window: Observed, level: float, progress: bool) -> pd.DataFrame:
 
     counts = _per_draw(window, count, "Strengths", progress)
     source, target = risk.split_key(keys)
-    low, high = np.clip(context.dyad_interval(source, target), context.start, context.end)
-    length = (high - low) / line.per_unit
+    available = view.context.availability
+    row, low, high = available.dyad_parts(source, target, context.start, context.end)
+    length = np.bincount(row, available.watched_length(low, high), len(keys)) / line.per_unit
     table = {
         "source": risk.labels[source].infer_objects(),
         "target": risk.labels[target].infer_objects(),
@@ -104,22 +105,25 @@ def activities(window: Observed, level: float, progress: bool) -> pd.DataFrame:
     context, view = window.context, window.table.whole
     risk, line, edges = context.risk, context.timeline, _edges(context)
     shape, period = (len(risk), len(edges) - 1), line.pieces(line.bins(view.time))
+    available, (nodes, periods) = view.context.availability, np.indices(shape).reshape(2, -1)
+    cell, low, high = available.node_parts(0, nodes, edges[periods], edges[periods + 1])
 
-    low, high = context.node_intervals(0).T[:, :, None].clip(edges[:-1], edges[1:])
-    high = np.maximum(low, high)
+    def by_cell(lengths: np.ndarray) -> np.ndarray:
+        return np.bincount(cell, lengths, len(nodes)).reshape(shape)
 
     def count(intensity: Intensity) -> np.ndarray:
         """Each node's unprompted acts by period, and how the calendar alone would share them out."""
         habit, counts = intensity.setting.habit, np.zeros(shape)
-        for rows, nodes, parts in habit.attributed(intensity.unprompted(view)):
-            np.add.at(counts, (nodes.numpy(), period[rows.numpy()]), parts.sum(1).numpy())
-        exposure = (habit.exposure().at(high) - habit.exposure().at(low)).numpy()
+        for rows, actors, parts in habit.attributed(intensity.unprompted(view)):
+            np.add.at(counts, (actors.numpy(), period[rows.numpy()]), parts.sum(1).numpy())
+        exposure = by_cell((habit.exposure().at(high) - habit.exposure().at(low)).numpy())
         pace = counts.sum(1, keepdims=True) / np.maximum(exposure.sum(1, keepdims=True), np.finfo(float).tiny)
         return np.stack([counts, pace * exposure])
 
-    node, piece = np.nonzero(high > low)
+    watched = by_cell(available.watched_length(low, high))
+    node, piece = np.nonzero(watched > 0)
     counts = _per_draw(window, count, "Activities", progress)[:, :, node, piece]
-    length = (high - low)[node, piece] / line.per_unit
+    length = watched[node, piece] / line.per_unit
     table = {
         "node": risk.labels[node].infer_objects(),
         "start": _dates(context, edges[piece]),

@@ -23,11 +23,11 @@ RATIO_COLUMNS = ["term", "feature", "piece", "elapsed", "ratio", "ratio_low", "r
 def by_term(posterior: Posterior, ask: Callable[[Term, Any], Any]) -> Iterator[tuple[str, list[Any]]]:
     """Each term's name, and its answer in every draw, if it has one. `ask` is also given the first draw's answer."""
     intensities = posterior.intensities()
-    for number, name in enumerate(intensities[0].names):
+    for number, name in enumerate(intensities[0].all_names):
         answers: list[Any] = []
         for intensity in intensities:
             with intensity.weights_in_place():
-                answers.append(ask(intensity.terms[number], answers[0] if answers else None))
+                answers.append(ask([*intensity.terms, *intensity.marks][number], answers[0] if answers else None))
         if answers[0] is not None:
             yield name, answers
 

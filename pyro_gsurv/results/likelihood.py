@@ -85,6 +85,9 @@ def compare(observed: Mapping[str, Observed], progress: bool) -> pd.DataFrame:
         )
     if len({window.intensities[0].is_ordinal for window in observed.values()}) > 1:
         raise ValueError("An ordinal fit explains only the order of events, so it cannot be compared with a timed one.")
+    marks = {name: window.context.design.marks for name, window in observed.items()}
+    if len({(tuple(map(str, one.modelled_types)), one.lasts) for one in marks.values()}) > 1:
+        raise ValueError("These fits explain different types or durations. Load their logs with the same columns.")
     blocks = {}
     for name, window in observed.items():
         times = np.unique(np.r_[window.context.start, window.table.events["time"], window.context.end])

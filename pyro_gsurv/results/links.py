@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.data.marks import type_numbers
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.resources import progress_bar
 from pyro_gsurv.results.posterior import Posterior
@@ -51,12 +52,15 @@ def top_links(
     time: Any,
     new: bool,
     level: float,
+    kind: Any,
     progress: bool,
 ) -> pd.DataFrame:
     if not isinstance(n, int | np.integer) or n < 1:
         raise ValueError(f"n must be a whole number, 1 or more, not {n!r}. To choose a node, pass node=.")
     line = posterior.context.timeline
     raw = _just_after(history, line) if time is None else line.axis.encode([time])
+    types = posterior.context.design.marks.types
+    of_type = None if kind is None else int(type_numbers(types, [kind])[0])
     asked = [] if node is None else [node]
     if asked and all(risk.locate(asked)[0] < 0 for risk in (history.risk, posterior.context.risk)):
         raise ValueError(f"{node!r} is not a node{' on the source side' * history.bipartite} of the history.")
@@ -74,9 +78,9 @@ def top_links(
             stacklevel=3,
         )
     known = np.unique(risk.key(past["source"], past["target"]))
-    keys = _screen(scorer, sources, targets, raw, known if new else known[:0], n, progress)
+    keys = _screen(scorer, sources, targets, raw, known if new else known[:0], n, of_type, progress)
     u, v = risk.split_key(keys if asked else np.unique(risk.dyad_key(*risk.split_key(keys))))
-    best = scorer.table(u, v, raw.repeat(len(u)), "intensity", None, False)["intensity"].nlargest(n).index
+    best = scorer.table(u, v, raw.repeat(len(u)), "intensity", None, False, of_type)["intensity"].nlargest(n).index
     u, v, raw = u[best], v[best], raw.repeat(len(best))
     queries = pd.DataFrame(
         {
@@ -85,7 +89,8 @@ def top_links(
             "time": line.axis.decode(raw),
         }
     )
-    table = pd.concat([queries, scorer.table(u, v, raw, "both", level, False)], axis=1)
+    queries = queries if of_type is None else queries.assign(type=types[of_type])
+    table = pd.concat([queries, scorer.table(u, v, raw, "both", level, False, of_type)], axis=1)
     return table.assign(new=~np.isin(risk.dyad_key(u, v), known))
 
 
@@ -96,13 +101,14 @@ def _screen(
     raw: np.ndarray,
     excluded: np.ndarray,
     n: int,
+    of_type: int | None,
     progress: bool,
 ) -> np.ndarray:
     """The keys of the dyads that may be among the best `n`."""
     risk, keep = scorer.context.risk, max(SCREENED_PER_LINK * n, MIN_SCREENED)
     keys, values, done = np.empty(0, np.int64), np.empty(0), 0
     with progress_bar("Searching", progress, len(sources)) as bar:
-        for block in scorer.rows(sources, raw.repeat(len(sources)), targets, SCREENING_DRAWS):
+        for block in scorer.rows(sources, raw.repeat(len(sources)), targets, SCREENING_DRAWS, of_type):
             dyads = sources[done : done + len(block), None], targets
             good = block > 0
             if len(excluded):

@@ -13,7 +13,7 @@ from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.history import History
 from pyro_gsurv.process.given import Given
 from pyro_gsurv.process.intensity import Formula, Intensity
-from pyro_gsurv.process.simulation import Path, simulate
+from pyro_gsurv.process.simulation import Path, opening_of, simulate
 from pyro_gsurv.resources import parallel
 from pyro_gsurv.results.posterior import Posterior
 
@@ -46,7 +46,7 @@ def paths(
     """
     distinct = sorted(set(picks))
     intensities = dict(zip(distinct, posterior.intensities(context, distinct), strict=True))
-    opening = History.at_start(context, intensities[distinct[0]].request)
+    opening = opening_of(intensities[distinct[0]])
     given = None if log is None else Given.of(intensities[distinct[0]], log)
     formulas = (intensities[draw].formula for draw in picks)
     jobs = list(zip(formulas, np.random.SeedSequence(seed).spawn(len(picks)), strict=True))
@@ -80,4 +80,12 @@ def replicates(
     if not isinstance(n, int | np.integer) or not 0 < n <= MAX_REPLICATES:
         raise ValueError(f"The number of replicates must be a whole number from 1 to {MAX_REPLICATES:,}, not {n!r}.")
     picks = np.resize(np.random.default_rng(seed).permutation(posterior.size), n).tolist()
-    return paths(posterior, context, picks, lambda path: keep(context.decode(*path)), seed, progress, log)
+    return paths(
+        posterior,
+        context,
+        picks,
+        lambda path: keep(path.context.decode(path.events, path.capped_at)),
+        seed,
+        progress,
+        log,
+    )

@@ -11,11 +11,12 @@ import pandas as pd
 import torch
 
 from pyro_gsurv.data import TemporalNetwork
-from pyro_gsurv.data.events import count_before, make_events
+from pyro_gsurv.data.events import count_before, has_types, make_events
+from pyro_gsurv.data.intervals import runs
+from pyro_gsurv.data.marks import type_numbers
 from pyro_gsurv.design import windows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.history import History
-from pyro_gsurv.history.partners import runs
 from pyro_gsurv.history.views import View
 from pyro_gsurv.kernels.querying import BroadcastRules, Detail, Lookups
 from pyro_gsurv.process.intensity import Intensity
@@ -31,6 +32,7 @@ QUERY_BYTES = 120  # of a query, with its tables while blocks are planned
 ROWS_PER_JOB = 2_000_000  # rows times draws; less is not worth handing to a worker
 
 
+TYPE = "type_probability"
 KINDS = {
     "intensity": ["intensity"],
     "probability": ["probability"],
@@ -59,6 +61,12 @@ def _evaluate(
         total = intensity.terms[0].total(view).numpy()
         found["share"] = _part_of(rate, total, view.context, view.queries, "source", "target")
     return np.stack([found[name] for name in names]).reshape(len(names), -1, len(view))
+
+
+def _type_chance(intensity: Intensity, view: View) -> np.ndarray:
+    """Of each query's one type."""
+    chances = intensity.type_chances(view).numpy()
+    return chances[has_types(view.queries["types"], chances.shape[1])]
 
 
 def _broadcast_rules(intensities: list[Intensity]) -> BroadcastRules | None:
@@ -100,14 +108,24 @@ class Scorer:
         return encode_times(self.context, self.log, self.history, raw)
 
     def table(
-        self, source: np.ndarray, target: np.ndarray, raw: np.ndarray, kind: str, level: float | None, progress: bool
+        self,
+        source: np.ndarray,
+        target: np.ndarray,
+        raw: np.ndarray,
+        kind: str,
+        level: float | None,
+        progress: bool,
+        types: Any = None,
     ) -> pd.DataFrame:
-        """The summaries of `Fit.score`, in the order of the queries."""
+        """The summaries of `Fit.score`, in the order of the queries. `types` are their numbers, if they have one."""
         time, seen = self.encode(raw)
         order = np.lexsort((source, time, seen))
-        queries, seen, names, parts = make_events(source, target, time).take(order), seen[order], KINDS[kind], []
+        queries = make_events(source, target, time, 1 if types is None else 1 << types).take(order)
+        seen, names, parts = seen[order], KINDS[kind], []
         lacks_share = "share" in names and not self.intensities[0].is_whole
         direct = [name for name in KINDS["all"][:2] if name in (*names, "intensity")] if lacks_share else names
+        if types is not None:
+            direct, names = [*direct, TYPE], [*names, TYPE]
         totals, done = self._totals(queries["time"], seen, progress) if lacks_share else None, 0
         with progress_bar("Scoring", progress, len(queries)) as bar:
             for block in self._blocks(queries, seen, direct):
@@ -120,7 +138,8 @@ class Scorer:
                 columns: dict[str, np.ndarray] = {}
                 for name in names:
                     unit = self.context.timeline.per_unit if name == "intensity" else 1.0
-                    columns |= summarise(found[name] * unit, name, level)
+                    of_type = 1.0 if types is None or name == TYPE else found[TYPE]
+                    columns |= summarise(found[name] * of_type * unit, name, level)
                 parts.append(pd.DataFrame(columns))
                 bar.update(block.shape[2])
                 done = rows.stop
@@ -202,14 +221,17 @@ class Scorer:
                 parts.append((partners, seen[heads[owner]], Detail.SHARES if dense else Detail.NOTHING))
             view, *others = self._views(history, parts, rules)
             outflows = Outflows(others[0], others[1], torch.from_numpy(owner), rules) if probability else None
-            evaluate = partial(_evaluate, names, view, outflows, np.cumsum(is_new[rows]) - 1)
+            evaluate = partial(
+                _evaluate, [name for name in names if name != TYPE], view, outflows, np.cumsum(is_new[rows]) - 1
+            )
             results = [evaluate(together or self.intensities[0])]  # alone, so that the others find the tables made
             if not together:
                 group = max(1, ROWS_PER_JOB // int(sizes[rows].sum()))
                 results += parallel(
                     evaluate, self.intensities[1:], "Scoring", False, group=group, in_process=self.in_process
                 )
-            yield np.concatenate(results, 1)
+            block = np.concatenate(results, 1)
+            yield np.r_[block, [[_type_chance(one, view) for one in self.intensities]]] if TYPE in names else block
 
     def _own_rows(self, time: np.ndarray, is_new: np.ndarray, partners: np.ndarray | int) -> np.ndarray:
         """What a term holds of its own for each query. If its partners choose too, they do so once at each time."""
@@ -237,8 +259,10 @@ class Scorer:
             views.append(View(history, self.log, own, own_seen, lookups))
         return views
 
-    def rows(self, sources: np.ndarray, raw: np.ndarray, targets: np.ndarray, draws: int) -> Iterator[np.ndarray]:
-        """Mean intensities in model time, from each source at its time to all `targets`. The times are sorted."""
+    def rows(
+        self, sources: np.ndarray, raw: np.ndarray, targets: np.ndarray, draws: int, of_type: int | None = None
+    ) -> Iterator[np.ndarray]:
+        """Mean intensities in model time, from each source at its sorted time to all `targets`, of one type or all."""
         time, seen = self.encode(raw)
         cost = np.cumsum(2 * len(targets) + self._own_rows(time, np.ones(len(time), bool), len(targets)))
         picks = np.unique(np.linspace(0, len(self.intensities) - 1, draws).round().astype(int))
@@ -250,7 +274,10 @@ class Scorer:
             u, t, before = (np.repeat(column[rows], len(targets)) for column in (sources, time, seen))
             queries = make_events(u, np.tile(targets, len(u) // len(targets)), t)
             (view,) = self._views(history, [(queries, before, Detail.SHARES)])
-            total = together.rate(view).sum(0) if together else sum((one.rate(view) for one in picked), view.zeros())
+            rates = together.rate(view) if together else (one.rate(view) for one in picked)
+            if of_type is not None:
+                rates = (rate * one.type_chances(view)[:, of_type] for rate, one in zip(rates, picked, strict=True))
+            total = sum(rates, view.zeros())
             yield total.numpy().reshape(-1, len(targets)) / len(picks)
 
 
@@ -272,11 +299,14 @@ def score(
     if kind not in KINDS:
         raise ValueError(f"kind must be 'both', 'intensity', 'probability', 'share' or 'all', not {kind!r}.")
     raw = posterior.context.timeline.axis.encode(queries["time"])
+    known, types, asked = posterior.context.design.marks.types, None, ["source", "target", "time"]
+    if known and "type" in queries:
+        types, asked = type_numbers(known, queries["type"]), [*asked, "type"]
     scorer = Scorer(
         posterior, history, raw.max() if len(raw) else history.raw_end, queries["source"], queries["target"]
     )
     risk = scorer.context.risk
     scores = scorer.table(
-        risk.locate(queries["source"], 0), risk.locate(queries["target"], 1), raw, kind, level, progress
+        risk.locate(queries["source"], 0), risk.locate(queries["target"], 1), raw, kind, level, progress, types
     )
-    return pd.concat([queries[["source", "target", "time"]], scores.set_axis(queries.index)], axis=1)
+    return pd.concat([queries[asked], scores.set_axis(queries.index)], axis=1)

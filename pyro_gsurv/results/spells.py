@@ -59,7 +59,8 @@ def spells(
     history, line, labels = History(context, Request(clocks)), context.timeline, context.risk.labels
     history.advance(context.events_of(network))
     start, end = line.encode(network.raw_start), line.encode(network.raw_end)
-    rows = np.flatnonzero(history.state.spell_time[: history.n_spells, 1] >= start)
+    opened, closed, _, prompted = history.state.spell_time[: history.n_spells].T
+    rows = np.flatnonzero((closed >= start) & ((opened == prompted) | (opened <= np.minimum(closed, end))))
     (which, u, v), (opened, closed) = history.state.spell[rows].T, history.state.spell_time[rows, :2].T
     table = {"node": labels[u]} if clock == "node" else {"source": labels[u], "target": labels[v]}
     table |= {

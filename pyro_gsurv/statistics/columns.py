@@ -13,7 +13,7 @@ from pyro_gsurv.data import RiskSet, TemporalNetwork
 from pyro_gsurv.data.risk import unbounded
 from pyro_gsurv.data.times import show_time
 from pyro_gsurv.kernels.codes import ANY, Code
-from pyro_gsurv.statistics.statistic import Statistic
+from pyro_gsurv.statistics.statistic import Statistic, Sum
 
 _CODES = {
     "product": Code.PRODUCT,
@@ -85,7 +85,7 @@ class Column(Statistic):
     def _identity(self) -> Hashable:
         return self.name
 
-    def compiled(self, half_lives: Sequence[float], covariates: Sequence[Statistic]) -> dict[str, Any]:
+    def compiled(self, sums: Sequence[Sum], covariates: Sequence[Statistic]) -> dict[str, Any]:
         return {"code": _CODES[self.kind], "column": covariates.index(self), "is_covariate": True}
 
     def _sides(self) -> Iterator[tuple[int, pd.Series, np.ndarray | None]]:

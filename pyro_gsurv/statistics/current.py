@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from pyro_gsurv.kernels.codes import ALL_TYPES
 from pyro_gsurv.kernels.current.codes import BOTH_ENDS, EITHER, FIRST, IN, OTHERS, OUT, SOURCE, TARGET, A, B, Reads
 
 ALL = ("directed", "undirected", "bipartite")
@@ -61,6 +62,8 @@ class Layer(NamedTuple):
     window: float = math.inf
     counts_partners: bool = False
     relation: str | None = None
+    types: int = ALL_TYPES
+    counts_weights: bool = False
 
 
 class Current(NamedTuple):

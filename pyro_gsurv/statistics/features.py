@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from pyro_gsurv.kernels.codes import DEGREE, FOLLOW_UPS, IN, OUT, REPLIES, SITTINGS, Code
 from pyro_gsurv.parts import as_constants
-from pyro_gsurv.statistics.statistic import Statistic
+from pyro_gsurv.statistics.statistic import Statistic, Sum, as_types
+
+INDICATOR = math.log(2)  # the scale at which a feature that is 0 or 1 stays so
 
 
 class Kind(NamedTuple):
@@ -26,10 +28,15 @@ class Kind(NamedTuple):
     is_volume: bool = False
     is_indicator: bool = False
     is_heavy_tailed: bool = False
+    of_marks: bool = False  # whether it says nothing without types or durations
 
 
 def _degree(label: str, way: int, of_target: bool) -> Kind:
     return Kind(label, Code.DEGREE, way, of_target, of_dyad=of_target, decays=True, is_degree=True)
+
+
+def _after(label: str, code: Code, way: int) -> Kind:
+    return Kind(label, code, way, of_dyad=code == Code.PAIR_TYPE, decays=True, is_indicator=True, of_marks=True)
 
 
 KINDS = {
@@ -54,6 +61,13 @@ KINDS = {
     "last_size": Kind("size of source's last message", Code.LAST_SIZE),
     "sent": Kind("source has just sent", Code.SENT, is_indicator=True),
     "silent": Kind("source has no event yet", Code.SILENT, is_indicator=True),
+    "after_own": _after("after {types} in the same direction", Code.PAIR_TYPE, OUT),
+    "after_reverse": _after("after {types} in the other direction", Code.PAIR_TYPE, IN),
+    "after_pair": _after("after {types} in the pair", Code.PAIR_TYPE, DEGREE),
+    "after_sending": _after("after source sent {types} elsewhere", Code.NODE_TYPE, OUT),
+    "after_receiving": _after("after source received {types} elsewhere", Code.NODE_TYPE, IN),
+    "after_node": _after("after {types} elsewhere", Code.NODE_TYPE, DEGREE),
+    "lengths": Kind("pair's record of lasting", Code.LENGTHS, of_dyad=True, of_marks=True),
 }
 
 
@@ -73,7 +87,8 @@ class Traffic(NamedTuple):
 class Feature(Statistic):
     """A built-in statistic as hazards see it: ``(log1p(min(value, cap)) - center) / scale``.
 
-    `half_life` is in model time. The cap keeps a hazard from feeding itself without bound.
+    `half_life` is in model time. The cap keeps a hazard from feeding itself without bound. A volume or a degree
+    can count only some `types`, and with `weighted` it sums the events' weights. The kinds ``after_...`` need `types`.
     """
 
     kind: str
@@ -82,6 +97,8 @@ class Feature(Statistic):
     center: float = 0.0
     scale: float = 1.0
     relative_to: Traffic | None = None
+    types: Any = None
+    weighted: bool = False
 
     saved_as = "feature"
 
@@ -93,6 +110,13 @@ class Feature(Statistic):
         vars(self).update(zip(names, numbers, strict=True))
         if self.relative_to is not None:
             vars(self).update(relative_to=Traffic(*map(float, self.relative_to)))
+        vars(self).update(types=as_types(self.types))
+        counts = KINDS[self.kind].is_volume or KINDS[self.kind].is_degree
+        if not counts and (self.weighted or (self.types is not None) != self._is_after):
+            raise ValueError(
+                f"The feature {self.kind!r} cannot have these types= and weighted=. Volumes and degrees take both, the "
+                "kinds after_... need types, and the rest take neither."
+            )
         if not (self.half_life > 0 and self.scale > 0):
             raise ValueError(f"The half-life and scale of feature {self.kind!r} must be positive.")
 
@@ -101,17 +125,35 @@ class Feature(Statistic):
         return KINDS[self.kind].of_dyad
 
     @property
+    def is_indicator(self) -> bool:
+        return KINDS[self.kind].is_indicator
+
+    @property
+    def _is_after(self) -> bool:
+        return KINDS[self.kind].of_marks and self.is_indicator
+
+    def _with_marks(self, label: str) -> str:
+        types = " or ".join(map(str, self.types or ()))
+        if self._is_after:
+            return label.format(types=types)
+        return label + f" of type {types}" * bool(types) + ", by weight" * self.weighted
+
+    @property
+    def _is_fading(self) -> bool:
+        return KINDS[self.kind].decays and not (self._is_after and self.half_life == math.inf)
+
+    @property
     def label(self) -> str:
         return self.label_among({})
 
     def label_among(self, half_lives: Mapping[str, float]) -> str:
         """In words, with its half-life in brackets: by name, if it is one of these."""
-        kind = KINDS[self.kind]
-        if not kind.decays:
-            return kind.label
+        label = self._with_marks(KINDS[self.kind].label)
+        if not self._is_fading:
+            return label
         names = (name for name, life in half_lives.items() if life == self.half_life)
         life = next(names, f"half-life {self.half_life:.3g}")
-        return f"{kind.label} ({life})" if self.relative_to is None else f"{kind.label} ({life}, relative)"
+        return f"{label} ({life})" if self.relative_to is None else f"{label} ({life}, relative)"
 
     def words(self, length: Callable[[float], str], directed: bool, of_node: bool) -> str:
         kind = KINDS[self.kind]
@@ -119,22 +161,27 @@ class Feature(Statistic):
         if kind.is_degree and not directed:  # sending and receiving are the same, and the busier end is the source
             label = "node's events" if of_node else "quieter end's events" if kind.of_target else "busier end's events"
         elif of_node:
-            label = label.replace("source", "node")
-        notes = [f"half-life {length(self.half_life)}"] * kind.decays + ["relative"] * (self.relative_to is not None)
+            label = label.replace("source", "node").removesuffix(" elsewhere")
+        label = self._with_marks(label)
+        notes = [f"half-life {length(self.half_life)}"] * self._is_fading + ["relative"] * (
+            self.relative_to is not None
+        )
         return f"{label} ({', '.join(notes)})" if notes else label
 
     def unscaled(self) -> Feature:
         """The feature whose value is ``log1p`` of the raw count."""
         return dataclasses.replace(self, cap=math.inf, center=0.0, scale=1.0)
 
-    def half_lives(self) -> tuple[float, ...]:
-        return (self.half_life,) if KINDS[self.kind].decays else ()
+    def sums(self) -> tuple[Sum, ...]:
+        own = Sum(self.half_life) if self._is_after else Sum(self.half_life, self.types, self.weighted)
+        return (own,) if KINDS[self.kind].decays else ()
 
-    def compiled(self, half_lives: Sequence[float], covariates: Sequence[Statistic]) -> dict[str, Any]:
+    def compiled(self, sums: Sequence[Sum], covariates: Sequence[Statistic]) -> dict[str, Any]:
         kind = KINDS[self.kind]
         return {
             "code": kind.code,
-            "column": half_lives.index(self.half_life) if kind.decays else 0,
+            "column": sums.index(self.sums()[0]) if kind.decays else 0,
+            "types": self.types,
             "way": kind.way,
             "of_target": kind.of_target,
             "cap": self.cap,
@@ -145,10 +192,11 @@ class Feature(Statistic):
 
 
 def catalogue(half_lives: Mapping[str, float]) -> dict[str, Feature]:
-    """Every feature at every half-life, unscaled, named like ``volume_short``."""
-    decayed = [kind for kind in KINDS if KINDS[kind].decays]
+    """Every feature that needs no marks, at every half-life, unscaled, named like ``volume_short``."""
+    kinds = [kind for kind in KINDS if not KINDS[kind].of_marks]
+    decayed = [kind for kind in kinds if KINDS[kind].decays]
     features = {f"{kind}_{name}": Feature(kind, life) for kind in decayed for name, life in half_lives.items()}
-    return features | {kind: Feature(kind) for kind in KINDS if kind not in decayed}
+    return features | {kind: Feature(kind) for kind in kinds if kind not in decayed}
 
 
 def relative_catalogue(half_lives: Mapping[str, float], traffic: Mapping[str, Traffic]) -> dict[str, Feature]:

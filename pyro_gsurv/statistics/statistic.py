@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 
 from pyro_gsurv.data import RiskSet
+from pyro_gsurv.data.cells import as_column
 from pyro_gsurv.data.events import Event
 from pyro_gsurv.parts import ModelPart
+
+
+class Sum(NamedTuple):
+    """One of the decayed sums that the compiled history keeps: of events or their weights, of some types or all."""
+
+    half_life: float = math.inf
+    types: tuple[Any, ...] | None = None
+    of_weights: bool = False
 
 
 class Statistic(ModelPart):
@@ -54,11 +64,11 @@ class Statistic(ModelPart):
         """The statistic at a model time no earlier than the latest event. It must leave `state` as it is."""
         raise NotImplementedError(f"{type(self).__name__} needs the method value(state, source, target, time).")
 
-    def half_lives(self) -> tuple[float, ...]:
-        """The half-lives at which the compiled history must keep sums for it."""
+    def sums(self) -> tuple[Sum, ...]:
+        """Those that the compiled history must keep for it."""
         return ()
 
-    def compiled(self, half_lives: Sequence[float], covariates: Sequence[Statistic]) -> dict[str, Any] | None:
+    def compiled(self, sums: Sequence[Sum], covariates: Sequence[Statistic]) -> dict[str, Any] | None:
         """The fields of its row of `kernels.codes.STATISTIC`, or None if it is computed in Python."""
         return None
 
@@ -71,6 +81,18 @@ class Statistic(ModelPart):
 
     def __hash__(self) -> int:
         return hash(self._identity())
+
+
+class Effect(Statistic):
+    """A row of a table of effects that is no one statistic's."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+
+
+def as_types(types: Any) -> tuple[Any, ...] | None:
+    """From one type or several. None stands for all."""
+    return None if types is None else tuple(as_column(types).tolist())
 
 
 def as_statistic(value: Any) -> Statistic:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from pyro_gsurv.data import TemporalNetwork
-from pyro_gsurv.data.events import count_before, from_rows, make_events, to_rows
+from pyro_gsurv.data.events import count_before, from_rows, make_events
 from pyro_gsurv.design import windows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.history import History
@@ -36,7 +36,7 @@ def fingerprint(program: Program, posterior: Posterior, network: TemporalNetwork
         times = np.linspace(context.start, context.end, EVENTS + 1)[1:]
         events = make_events(*context.risk.orient(source, target), times)[context.risk.allows(source, target)]
     run = posterior.draws.replay(program, Data(context), 0, strict=True)
-    return {"of": "intensities", "events": to_rows(events), "numbers": _intensities(run, events)}
+    return {"of": "intensities", "events": context.rows(events), "numbers": _intensities(run, events)}
 
 
 def _intensities(run: Replay, events: np.ndarray) -> np.ndarray:

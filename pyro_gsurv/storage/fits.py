@@ -24,6 +24,7 @@ MIGRATIONS: dict[int, Callable[[Any], Any]] = {
     2: lambda saved: saved,  # format 3 only adds parts, and fields that have defaults
     3: lambda saved: saved,  # format 4 only adds pools, and a clock's expiry, which has a default
     4: lambda saved: saved,  # format 5 only adds terms, and fields that have defaults
+    5: lambda saved: saved,  # and so does format 6
 }
 """By format version: from a file's contents to those of the next version."""
 

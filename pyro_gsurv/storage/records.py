@@ -15,9 +15,9 @@ import pandas as pd
 import torch
 
 from pyro_gsurv.data import RiskSet, TemporalNetwork, TimeAxis
-from pyro_gsurv.data.events import to_rows
 from pyro_gsurv.design.context import Context, Window
 from pyro_gsurv.design.design import Design
+from pyro_gsurv.design.marks import MarkDesign
 from pyro_gsurv.design.timeline import Timeline
 from pyro_gsurv.inference.quantiles import FAMILIES, FAMILY_NAMES
 from pyro_gsurv.models.multiclock import MultiClock
@@ -78,6 +78,7 @@ _design = _record(
     Design,
     timeline=_record(Timeline, axis=_record(TimeAxis)),
     features=_each(_record(Feature)),
+    marks=_record(MarkDesign),
     covariates=_each(_record(Column, first=_series, second=_series)),
     groups=_each(_record(Grouping, sources=_series, targets=_series)),
 )
@@ -87,7 +88,7 @@ read_network = _record(TemporalNetwork, risk=_risk, axis=_record(TimeAxis))
 def context_tree(context: Context) -> dict[str, Any]:
     return {
         "design": to_tree(context.design),
-        "window": to_tree(context.window) | {"past": to_rows(context.window.past)},
+        "window": to_tree(context.window) | {"past": context.past},
     }
 
 

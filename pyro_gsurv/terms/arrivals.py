@@ -95,6 +95,7 @@ def arrivals(
     exposure: Exposure,
     context: Context,
     span: Span,
+    types: int,
     rng: np.random.Generator,
 ) -> Iterator[Arrivals]:
     """Batches over the span. The simulation still has to reject events whose dyad is not at risk at their time.
@@ -111,15 +112,17 @@ def arrivals(
         source = _Thinned(rates, bound, context)
     if source is None or not source.total * (last - level) < math.prod(map(len, context.candidates)):
         source = _Tabled(rates, context)
-    return _batches(source, exposure, span, rng)
+    return _batches(source, exposure, span, types, rng)
 
 
 def firings(rates: np.ndarray, exposure: Exposure, span: Span, rng: np.random.Generator) -> Iterator[Arrivals]:
     """Batches over the span, in which each node fires at its own rate."""
-    return _batches(_Nodes(rates), exposure, span, rng)
+    return _batches(_Nodes(rates), exposure, span, 0, rng)
 
 
-def _batches(source: _Source, exposure: Exposure, span: Span, rng: np.random.Generator) -> Iterator[Arrivals]:
+def _batches(
+    source: _Source, exposure: Exposure, span: Span, types: int, rng: np.random.Generator
+) -> Iterator[Arrivals]:
     level, last = exposure.at(span).tolist()
     if not math.isfinite(source.total * (last - level)):
         raise ValueError("The base rate is not finite. Check its parameters and its activation.")
@@ -130,4 +133,4 @@ def _batches(source: _Source, exposure: Exposure, span: Span, rng: np.random.Gen
         levels = level + step * np.append(np.sort(rng.random(len(u))), 1.0)
         times = exposure.time_at(as_tensor(levels)).clamp(*span).numpy()
         level = last if step == last - level else level + step
-        yield Arrivals(make_events(u[order], v[order], times[:-1]), times[-1])
+        yield Arrivals(make_events(u[order], v[order], times[:-1], types), times[-1])

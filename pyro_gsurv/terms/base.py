@@ -64,6 +64,8 @@ class LatentRate(Term):
         Added for self-loops, which gives them a rate of their own.
     covariates, effects
         Names of covariates in the context, and their coefficients.
+    produces
+        The type of its events, if that is not left to the process's `TypeChoice`.
     distance, activation
         Torch functions, of two (n, dimensions) tensors and of one (n,) tensor.
     """
@@ -90,6 +92,7 @@ class LatentRate(Term):
         distance: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = euclidean,
         activation: Callable[[torch.Tensor], torch.Tensor] = softplus,
         name: str = "base",
+        produces: Any = None,
     ) -> None:
         self.offset = as_tensor(offset)
         self.sociality, self.position, self.receptivity, self.loop, self.effects = (
@@ -100,6 +103,7 @@ class LatentRate(Term):
         self.distance = distance
         self.activation = activation
         self.name = name
+        self.produces = produces
 
     def validate(self, context: Context) -> None:
         for name in self.per_node:
@@ -224,7 +228,13 @@ class LatentRate(Term):
 
     @property
     def sums_dyads_in_torch(self) -> bool:
-        return not self._is_plain or self.setting.context.restricted or not self.offset.is_cpu
+        return not self._is_plain or self._is_restricted or not self.offset.is_cpu
+
+    @property
+    def _is_restricted(self) -> bool:
+        """Whether the dyads differ in when they are at risk, whatever the log."""
+        context = self.setting.context
+        return context.risk.pairs is not None or context.availability.has_absences
 
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
         total = torch.zeros_like(times)
@@ -236,12 +246,8 @@ class LatentRate(Term):
     def _integral(self, all_segments: Iterator[_Segments]) -> torch.Tensor:
         total = as_tensor(0.0)
         for rate, low, high in all_segments:
-            if self.calendar is None:
-                length = as_tensor(high - low).to(rate.device)
-            else:
-                exposure = self.setting.exposure(self.calendar)
-                length = exposure.at(high) - exposure.at(low)
-            total = total + (rate * length).sum()
+            exposure = self.setting.exposure(self.calendar)
+            total = total + (rate.to(self.setting.device) * (exposure.at(high) - exposure.at(low))).sum()
         return total
 
     def _segments(self, dyads: Dyads) -> Iterator[_Segments]:
@@ -257,13 +263,13 @@ class LatentRate(Term):
         for u, v, weight in dyads.blocks_with_loops(context.risk):
             if not len(u):
                 continue
+            span: Any = self._span
+            if self._is_restricted:
+                row, *span = context.availability.dyad_parts(u, v, *span)
+                u, v, weight = u[row], v[row], weight[row]
             rates = self._block_rates(u, v)
             rates = rates * torch.from_numpy(weight).to(rates.device)
-            if context.restricted:
-                low, high = np.clip(context.dyad_interval(u, v), *self._span)
-                yield _Segments(rates, low, np.maximum(low, high))
-            else:
-                yield _Segments(rates.sum(), *self._span)
+            yield _Segments(rates if self._is_restricted else rates.sum(), *span)
 
     def _block_rates(self, source: np.ndarray, target: np.ndarray) -> torch.Tensor:
         # Recomputing a large block in the backward pass keeps memory linear in the nodes. That pass is outside any
@@ -274,12 +280,23 @@ class LatentRate(Term):
         return self._rates(source, target)
 
     def _replaced_segments(self, view: View) -> Iterator[_Segments]:
-        """The negative rates that cancel this term during the batch's spells of the replacing clock."""
+        """The negative rates that cancel this term in the batch's spells of the replacing clock, and on busy dyads."""
+        context, cancelled = self.setting.context, []
         if self.setting.replacing is not None:
             spells = view.exposed_spells(self.setting.replacing, 0)
             _, u, v = view.history.state.spell[spells.rows.cpu().numpy()].T.astype(np.int64, order="C")
-            for term in self._epochs():
-                yield _Segments(-term._rates(u, v), spells.low.clamp(*term._span), spells.high.clamp(*term._span))
+            cancelled.append((u, v, spells.low, spells.high))
+
+        def busy_parts() -> tuple[Any, ...]:
+            busy, batch = view.context.availability.busy, slice(view.offset, None, view.stride)
+            u, v = context.risk.split_key(busy.owner[batch])
+            row, low, high = context.availability.dyad_parts(u, v, busy.low[batch], busy.high[batch])
+            return u[row], v[row], view.tensor(low), view.tensor(high)
+
+        if context.design.marks.lasts:
+            cancelled.append(view.memo("busy parts", busy_parts))
+        for (u, v, low, high), term in itertools.product(cancelled, self._epochs()):
+            yield _Segments(-term._rates(u, v), low.clamp(*term._span), high.clamp(*term._span))
 
     def _ordered(self, nodes: np.ndarray) -> list[torch.Tensor]:
         """These nodes' parameters, as `latent.latent_sum` takes them."""
@@ -315,6 +332,9 @@ class LatentRate(Term):
     def _epoch_totals(self, view: View, role: int) -> torch.Tensor:
         context, nodes = view.context, view.target if role else view.source
         total = totals(view, role, self._run_sums, self.setting.sample)
+        if context.design.marks.lasts:
+            rows, busy = view.memo(("busy", role), lambda: context.availability.busy_partners(role, nodes, view.time))
+            total = total.index_add(0, view.tensor(rows), -self._rates(nodes[rows], busy))
         if not context.risk.self_loops:
             return total
         everyone = np.arange(len(context.risk))
@@ -326,18 +346,20 @@ class LatentRate(Term):
 
     @property
     def visits_candidates(self) -> bool:
-        return self.setting.context.restricted or self.setting.replacing is not None
+        return self.setting.replacing is not None
 
     def outflow(self, outflows: Outflows) -> torch.Tensor:
-        return self._with_calendar(self._totals(outflows.sources, 0), outflows.sources)
+        view = outflows.sources
+        can_act = view.memo(
+            "can act", lambda: view.tensor(view.context.availability.can_act(0, view.source, view.time))
+        )
+        return self._with_calendar(self._totals(view, 0) * can_act, view)
 
     def propose(self, proposals: Proposals, request: Request) -> None:
         context = self.setting.context
         bound = [end.exp().numpy() for end in self.ends(context)] if self._is_plain else None
-        exposure = self.setting.exposure(self.calendar)
-        batches = (
-            arrivals(term._rates, bound, exposure, context, term._span, proposals.rng) for term in self._epochs()
-        )
+        exposure, types, rng = self.setting.exposure(self.calendar), self.produced(context), proposals.rng
+        batches = (arrivals(term._rates, bound, exposure, context, term._span, types, rng) for term in self._epochs())
         proposals.arrivals.append(itertools.chain.from_iterable(batches))
 
     def ratios(self, first: Ratios | None = None) -> Ratios | None:
@@ -366,7 +388,7 @@ def _plain_run_sums(
     return sums
 
 
-def ConstantRate(rate: Any, calendar: Calendar | None = None) -> LatentRate:
+def ConstantRate(rate: Any, calendar: Calendar | None = None, *, produces: Any = None) -> LatentRate:
     """The same rate on every dyad."""
     rate = as_tensor(rate)
-    return LatentRate((rate + torch.log(-torch.expm1(-rate))) / 2, calendar=calendar)
+    return LatentRate((rate + torch.log(-torch.expm1(-rate))) / 2, calendar=calendar, produces=produces)

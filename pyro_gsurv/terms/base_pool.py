@@ -10,7 +10,7 @@ from pyro_gsurv.kernels.autograd import array_of
 from pyro_gsurv.kernels.codes import STATISTIC
 from pyro_gsurv.kernels.picking import BasePool
 from pyro_gsurv.terms.base import LatentRate
-from pyro_gsurv.terms.choices import may_pick
+from pyro_gsurv.terms.choices import partners_now
 from pyro_gsurv.terms.proposals import Picker
 
 _NONE = np.zeros(0)
@@ -41,7 +41,7 @@ def base_pool(term: LatentRate, context: Context) -> BasePool:
 
 def base_picker(term: LatentRate, context: Context, rng: np.random.Generator) -> Picker:
     def pick(events: np.ndarray, node: int, time: float, size: int) -> np.ndarray:
-        partners = np.flatnonzero(may_pick(context, 0, np.array([node]), np.array([time]))[0])
+        partners = partners_now(context, 0, events, node, time)
         rates = term.rates(context.at(time), *context.risk.orient(np.full_like(partners, node), partners)).numpy()
         if not 0 < rates.sum() < np.inf:
             raise ValueError("A node's base rates are all 0, or not finite. Check their parameters and activation.")

@@ -74,6 +74,8 @@ class Broadcast(ClockTerm):
 
     def validate_beside(self, terms: Sequence[Term]) -> None:
         super().validate_beside(terms)
+        if any(term.produces is not None for term in terms):
+            raise ValueError("Beside a broadcast, no term can name the type that it produces. Use a gs.TypeChoice.")
         triggers = ("activity", "broadcasting") if any(term.has_broadcasts for term in terms) else ("activity",)
         if self.trigger not in triggers:
             raise ValueError("A broadcast's trigger is 'activity' or, beside a habit that broadcasts, 'broadcasting'.")

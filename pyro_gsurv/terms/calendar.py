@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from pyro_gsurv.design.context import Context
@@ -42,41 +43,59 @@ class Calendar(ModelPart):
 
 
 class Exposure(NamedTuple):
-    """A calendar factor over the window, on equal bins, with its running integral at each bin's start."""
+    """A factor on bins that cover the window, with its running integral at each bin's start.
 
-    start: float
+    It is a calendar's, and 0 while the network is unwatched. `width` is that of every bin, or 0 if they differ.
+    """
+
+    edges: np.ndarray
     width: float
     factor: torch.Tensor
     running: torch.Tensor
 
     @classmethod
     def flat(cls, context: Context, device: torch.device | str = "cpu") -> Exposure:
-        """Of a term without a calendar: one bin, which is wider than the window."""
+        """Of a term without a calendar: from one bin, which is wider than the window."""
         one = torch.ones(1, dtype=torch.float64, device=device)
-        return cls(context.start, context.end - context.start + 1.0, one, one - 1)
+        return cls._watched(context.start, context.end - context.start + 1.0, one, context)
 
     @classmethod
-    def of(cls, factors: torch.Tensor, context: Context) -> Exposure:
+    def of(cls, factors: torch.Tensor, context: Context, by_bin: Any = 1.0) -> Exposure:
+        """From a factor for each cell of the calendar, and another for each of the window's bins."""
         start, cells = context.bins
-        width = context.timeline.bin_width
         factor = factors.index_select(0, torch.from_numpy(cells).to(factors.device))
-        return cls(start, width, factor, (factor.cumsum(0) - factor) * width)
+        return cls._watched(start, context.timeline.bin_width, factor * by_bin, context)
 
-    def times(self, factor: torch.Tensor) -> Exposure:
-        """With one more factor on each bin."""
-        factor = factor * self.factor
-        return self._replace(factor=factor, running=(factor.cumsum(0) - factor) * self.width)
+    @classmethod
+    def _watched(cls, start: float, width: float, factor: torch.Tensor, context: Context) -> Exposure:
+        edges, gaps = start + width * np.arange(len(factor) + 1), context.availability.unwatched
+        if not len(gaps.low):
+            return cls(edges, width, factor, (factor.cumsum(0) - factor) * width)
+        cuts = np.union1d(edges, np.r_[gaps.low, gaps.high].clip(edges[0], edges[-1]))
+        columns = np.searchsorted(edges, cuts[1:]) - 1, ~gaps.hold(0, cuts[1:]), np.diff(cuts)
+        bins, is_watched, widths = (torch.from_numpy(column).to(factor.device) for column in columns)
+        factor = factor[bins] * is_watched
+        return cls(cuts, 0.0, factor, torch.nn.functional.pad((factor * widths).cumsum(0)[:-1], (1, 0)))
+
+    def _starts(self) -> torch.Tensor:
+        return torch.from_numpy(self.edges[:-1]).to(self.factor.device)
+
+    def bins(self, time: torch.Tensor) -> torch.Tensor:
+        """The outer ones never end."""
+        if self.width:
+            return ((time - self.edges[0]) / self.width).long().clamp(0, len(self.factor) - 1)
+        return torch.searchsorted(self._starts()[1:], time.contiguous(), right=True)
 
     def at(self, time: Any) -> torch.Tensor:
         """The integral of the factor up to each time in the window, from a fixed point."""
-        offset = as_tensor(time).to(self.factor.device) - self.start
-        index = (offset / self.width).long().clamp(0, len(self.factor) - 1)
-        return self.running[index] + self.factor[index] * (offset - index.double() * self.width)
+        time = as_tensor(time).to(self.factor.device)
+        bins = self.bins(time)
+        return self.running[bins] + self.factor[bins] * (time - self._starts()[bins])
 
     def time_at(self, level: torch.Tensor) -> torch.Tensor:
         """The inverse of `at`."""
-        index = (torch.searchsorted(self.running, level, right=True) - 1).clamp(min=0)
-        return self.start + index.double() * self.width + (level - self.running[index]) / self.factor[index]
+        bins = (torch.searchsorted(self.running, level, right=True) - 1).clamp(min=0)
+        return self._starts()[bins] + ((level - self.running[bins]) / self.factor[bins]).nan_to_num(0.0, 0.0, 0.0)
 
     def accumulate(
         self, rate: torch.Tensor, low: torch.Tensor, high: torch.Tensor, times: torch.Tensor

@@ -88,7 +88,7 @@ class Choice(ModelPart):
         history = History.at_start(context, Request(statistics=tuple(self.statistics)))
 
         def pick(events: np.ndarray, node: int, time: float, size: int) -> np.ndarray:
-            partners = np.flatnonzero(may_pick(context, role, np.array([node]), np.array([time]))[0])
+            partners = partners_now(context, role, events, node, time)
             queries = make_events(node, partners, time)
             logs = self._log_weight(read_queries(history, events, queries, np.full(len(queries), len(events))))
             chances = logs.softmax(0).numpy()
@@ -131,6 +131,15 @@ def may_pick(context: Context, role: int, pickers: np.ndarray, times: np.ndarray
     picker, partner, time = pickers.repeat(n), np.tile(np.arange(n), len(pickers)), times.repeat(n)
     at_risk = context.at_risk(partner, picker, time) if role else context.at_risk(picker, partner, time)
     return (at_risk & context.is_candidate(partner, time)).reshape(-1, n)
+
+
+def partners_now(context: Context, role: int, events: np.ndarray, node: int, time: float) -> np.ndarray:
+    """Those that a node may pick in a simulation, after these events of the window."""
+    if context.design.marks.lasts:
+        context = context.with_busy(
+            np.concatenate([context.window.past, events]), np.nextafter(time - context.timeline.tick, -np.inf)
+        )
+    return np.flatnonzero(may_pick(context, role, np.array([node]), np.array([time]))[0])
 
 
 class PartnerRule(Choice):

@@ -15,6 +15,7 @@ from pyro_gsurv.history.views import Spells, View
 from pyro_gsurv.kernels import piecewise
 from pyro_gsurv.kernels.autograd import Compiled, array_of
 from pyro_gsurv.parts import as_constants, as_tensor
+from pyro_gsurv.statistics.statistic import as_types
 from pyro_gsurv.terms.calendar import Calendar, Exposure
 from pyro_gsurv.terms.choices import Choice
 from pyro_gsurv.terms.hazards import Hazard, Piecewise, PiecewiseConstant
@@ -57,6 +58,8 @@ class ClockTerm(Term):
         replaces: bool = False,
         target_frailty: Any = None,
         expiry: float | None = None,
+        sees: Any = None,
+        produces: Any = None,
     ) -> None:
         if not isinstance(hazard, Hazard):
             raise TypeError(f"The term {name!r} needs a gs.Hazard, not {type(hazard).__name__}.")
@@ -73,10 +76,12 @@ class ClockTerm(Term):
         self.role = role
         self.replaces = replaces
         self.expiry = None if expiry is None else as_constants([expiry], "A clock's expiry")[0]
+        self.sees = as_types(sees)
+        self.produces = produces
 
     @property
     def clock(self) -> Clock:
-        return Clock(self.trigger, self.features, self.expiry)
+        return Clock(self.trigger, self.features, self.expiry, self.sees)
 
     @property
     def label(self) -> str:
@@ -212,11 +217,15 @@ class ClockTerm(Term):
         cells = self.setting.context.timeline.cells_at(spells.opened.cpu().numpy())
         return _scaled(self._between(spells), spells, self._frailty, self.setting.factors(self.calendar), cells)
 
+    def _exposed(self, view: View) -> Spells:
+        """A smooth hazard is not integrated against an exposure."""
+        return view.exposed_spells(self.clock, self.role, only_watched=self.hazard.as_piecewise() is None)
+
     def batch_integral(self, view: View) -> torch.Tensor:
         """A choice sums to one, and so drops out."""
         key, exposure, linear = (self.clock, self.role), self.setting.exposure(self.calendar), self._compiled_hazard
         if linear is None:
-            return self._integrals(view.exposed_spells(*key), exposure).sum()
+            return self._integrals(self._exposed(view), exposure).sum()
         has_bins = len(exposure.factor) > 1
         edges = view.memo(("edges", linear.cuts), lambda: linear.edges(view.context.timeline.tick).numpy())
 
@@ -228,17 +237,17 @@ class ClockTerm(Term):
 
         def in_torch(*inputs: torch.Tensor) -> torch.Tensor:
             coefficients, futility, frailty, *tables = inputs
-            bins = Exposure(exposure.start, exposure.width, *tables) if has_bins else Exposure.flat(view.context)
+            bins = Exposure(exposure.edges, exposure.width, *(tables if has_bins else as_tensor([[1.0], [0.0]])))
             steps = linear.with_parameters(coefficients, futility)
             return self._piece_integrals(steps, view.exposed_spells(*key), frailty, bins).sum()
 
         packed = view.memo(("packed", key, linear.cuts, linear.fades), pack)
-        compiled = partial(piecewise.piecewise_integral, packed, edges, linear.widths, exposure.start, exposure.width)
+        compiled = partial(piecewise.piecewise_integral, packed, edges, linear.widths, exposure.edges, exposure.width)
         total = Compiled.apply(compiled, in_torch, *linear.parameters, self._frailty, exposure.factor, exposure.running)
         return total if has_bins else total * exposure.factor[0]
 
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
-        spells, exposure = view.exposed_spells(self.clock, self.role), self.setting.exposure(self.calendar)
+        spells, exposure = self._exposed(view), self.setting.exposure(self.calendar)
         if (steps := self.hazard.as_piecewise()) is not None:
             knots = self._knots(spells, steps)
             live = knots.diff() > 0
@@ -254,7 +263,7 @@ class ClockTerm(Term):
     def visits_candidates(self) -> bool:
         context = self.setting.context
         in_python = self.partners is not None and not self.partners.pools_in(context)
-        return context.restricted or in_python or 1 in self._roles
+        return in_python or 1 in self._roles
 
     def outflow(self, outflows: Outflows) -> torch.Tensor:
         if not self.clock.on_nodes:
@@ -288,6 +297,7 @@ class ClockTerm(Term):
             if choice is None
             else choice.pool_weights(context, request.pools),
             picker=None if choice is None else choice.picker(context, self.role, rng),
+            produces=self.produced(context),
             is_open=choice is not None and choice.needs_habit,
         )
 

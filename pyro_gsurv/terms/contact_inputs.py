@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.data.events import make_events
+from pyro_gsurv.data.intervals import runs
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.regressors import Regressor, Regressors
-from pyro_gsurv.history.partners import runs
 from pyro_gsurv.history.present import Present
 from pyro_gsurv.history.spans import Spans, covered, first_stamp, node_spans
 from pyro_gsurv.kernels.current.codes import SOURCE, TARGET, Op

@@ -6,13 +6,14 @@ strangers' weights, changes only with events and pieces, and is exact without a 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 
 from pyro_gsurv.data.events import make_events
+from pyro_gsurv.data.intervals import Intervals, Parts
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.history.partners import Partners
 from pyro_gsurv.history.spans import covered
@@ -24,6 +25,7 @@ from pyro_gsurv.terms.calendar import Calendar
 from pyro_gsurv.terms.contact_inputs import NodeHistory, Pieces
 from pyro_gsurv.terms.contact_networks import Contacts, Features
 from pyro_gsurv.terms.contact_simulation import simulate_contacts
+from pyro_gsurv.terms.mark_simulation import Marker
 from pyro_gsurv.terms.present import ActorTerm, Decisions, Moments, acting, present_at, seen_by
 from pyro_gsurv.terms.proposals import Arrivals
 
@@ -89,13 +91,18 @@ class ContactRate(ActorTerm):
             return 1.0
         return self.setting.factors(self.calendar)[view.tensor(view.context.timeline.cells_at(time))]
 
-    def _sums(self, view: View, values: torch.Tensor, low: np.ndarray, high: np.ndarray) -> torch.Tensor:
-        """At each moment, the sum of the pieces' values over the nodes whose interval (low, high] holds it."""
+    def _sums(self, view: View, values: torch.Tensor, left_out: Callable[[Context], Intervals]) -> torch.Tensor:
+        """At each moment, the sum of the pieces' values over the nodes that are not left out then."""
         nodes, times, line = self._nodes(view), Moments.of(view).times, view.context.timeline
-        first = np.maximum(nodes.first, covered(line, times, low)[nodes.node])
-        stop = np.maximum(np.minimum(nodes.stop, covered(line, times, high)[nodes.node]), first)
-        steps = values.new_zeros(len(times) + 1, *values.shape[1:])
-        return steps.index_add(0, view.tensor(first), values).index_add(0, view.tensor(stop), -values).cumsum(0)[:-1]
+
+        def parts() -> list[torch.Tensor]:
+            gaps = left_out(view.context)
+            gaps = Intervals(gaps.owner, covered(line, times, gaps.low), covered(line, times, gaps.high))
+            return list(map(view.tensor, Parts.of(nodes.first, nodes.stop).without(gaps, nodes.node)))
+
+        row, first, stop = view.memo(("summed", left_out), parts)
+        steps, values = values.new_zeros(len(times) + 1, *values.shape[1:]), values.index_select(0, row)
+        return steps.index_add(0, first, values).index_add(0, stop, -values).cumsum(0)[:-1]
 
     # When
 
@@ -109,8 +116,7 @@ class ContactRate(ActorTerm):
             Moments.of(view),
             view.memo("all rates", lambda: self._piece_features(view, "rate")),
         )
-        everyone = acting(view.context, np.arange(len(view.context.risk)))
-        sums = _draws_first(self._sums(view, features.logs(self.rate_weights).double().exp(), *everyone))
+        sums = _draws_first(self._sums(view, features.logs(self.rate_weights).double().exp(), _not_acting))
         return (sums * self._factors(view, times)).index_select(-1, view.tensor(position))
 
     def _exposed(self, view: View) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -119,11 +125,10 @@ class ContactRate(ActorTerm):
         def compute() -> tuple[Features, torch.Tensor, torch.Tensor]:
             context, history = view.context, self._history(view)
             spans, row, piece = history.cut(context.start, context.end)
-            low, high = np.clip(acting(context, spans.source), context.start, context.end)
-            low, high = np.maximum(low, spans.low), np.minimum(high, spans.high)
-            keep = np.flatnonzero(low < high)[view.offset :: view.stride]
+            parts = acting(context, spans.source, spans.low.clip(context.start), spans.high.clip(max=context.end))
+            keep, low, high = (column[view.offset :: view.stride] for column in parts)
             features = self._contacts(view).of_nodes("rate", history.inputs_of(row[keep], piece[keep]), piece[keep])
-            return features.to(view.device), view.tensor(low[keep]), view.tensor(high[keep])
+            return features.to(view.device), view.tensor(low), view.tensor(high)
 
         features, low, high = view.memo("exposed pieces", compute)
         return features.logs(self.rate_weights).double().exp(), low, high
@@ -163,8 +168,10 @@ class ContactRate(ActorTerm):
 
         is_counted = counts(owner, node)
         if context.risk.pairs is None:
-            is_summed = context.timeline.within(decisions.time[owner], *(edge[node] for edge in _choosable(context)))
-            others = [(owner[is_summed], node[is_summed], -1)]
+            is_summed = ~_not_choosable(context).hold(node, decisions.time[owner] - context.timeline.slack)
+            picker, busy = context.availability.busy_partners(0, decisions.node, decisions.time)
+            is_stranger = ~np.isin(context.risk.key(picker, busy), context.risk.key(owner, node))
+            others = [(owner[is_summed], node[is_summed], -1), (picker[is_stranger], busy[is_stranger], -1)]
         else:  # no sum over all nodes serves, so list the allowed ones
             others = [(owner[is_counted], node[is_counted], -1)]
             for pairs in Partners(context, 0, view.log, None).of(decisions.node):
@@ -188,7 +195,7 @@ class ContactRate(ActorTerm):
         choices, decisions = view.memo("choices", lambda: self._choices(view)), Decisions.of(view)
         pieces = view.memo("strangers", lambda: self._piece_features(view, "stranger")).logs(self.stranger_weights)
         neighbours, weights = choices.neighbours.logs(self.neighbour_weights), pieces.double().exp()
-        strangers = self._sums(view, weights, *_choosable(view.context))[view.tensor(decisions.moment)]
+        strangers = self._sums(view, weights, _not_choosable)[view.tensor(decisions.moment)]
         total = (strangers + choices.others @ weights).clamp(min=0) + choices.listed @ neighbours.exp()
         is_listed = choices.picked < len(neighbours)
         own = pieces[(choices.picked - len(neighbours)).clamp(min=0)].index_put(
@@ -196,16 +203,23 @@ class ContactRate(ActorTerm):
         )
         return _draws_first(own.double()), _draws_first(total.clamp(min=torch.finfo(total.dtype).tiny).log())
 
-    def _simulate(self, rng: np.random.Generator) -> Iterator[Arrivals]:
+    def _simulate(self, marker: Marker) -> Iterator[Arrivals]:
         weights = self.rate_weights, self.neighbour_weights, self.stranger_weights
-        return simulate_contacts(self.setting.context, weights, self.setting.exposure(self.calendar), rng)
+        return simulate_contacts(self.setting.context, weights, self.setting.exposure(self.calendar), marker)
 
 
-def _choosable(context: Context) -> tuple[np.ndarray, np.ndarray]:
-    """The interval in which each node is in the sum of all strangers' weights."""
-    low, high = context.presence.T
-    is_summed = (context.risk.side == context.risk.bipartite) & (context.risk.pairs is None)
-    return np.maximum(low, context.joined), np.where(is_summed, high, -np.inf)
+def _not_joined(context: Context) -> Intervals:
+    return Intervals(np.arange(len(context.risk)), -np.inf, context.joined)
+
+
+def _not_acting(context: Context) -> Intervals:
+    return context.availability.idle(0) | _not_joined(context)
+
+
+def _not_choosable(context: Context) -> Intervals:
+    """When each node is left out of the sum of all strangers' weights."""
+    never = np.flatnonzero((context.risk.side != context.risk.bipartite) | (context.risk.pairs is not None))
+    return context.availability.absent | _not_joined(context) | Intervals(never, -np.inf, np.inf)
 
 
 def _sparse(view: View, entries: np.ndarray, shape: tuple[int, int], dtype: torch.dtype) -> torch.Tensor:

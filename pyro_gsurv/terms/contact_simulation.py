@@ -14,22 +14,23 @@ from pyro_gsurv.history.spans import first_stamp
 from pyro_gsurv.kernels.codes import ANY
 from pyro_gsurv.kernels.thinning import ON_TICK
 from pyro_gsurv.terms.calendar import Exposure
+from pyro_gsurv.terms.choices import partners_now
 from pyro_gsurv.terms.contact_inputs import PLAIN, NodeHistory
 from pyro_gsurv.terms.contact_networks import Contacts
+from pyro_gsurv.terms.mark_simulation import Marker
 from pyro_gsurv.terms.proposals import Arrivals
 
 BATCH = 100  # timestamps that are handed over at a time; those beyond a cap are wasted
 
 
 class _Simulation:
-    def __init__(
-        self, context: Context, weights: tuple[torch.Tensor, ...], exposure: Exposure, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, context: Context, weights: tuple[torch.Tensor, ...], exposure: Exposure, marker: Marker) -> None:
         self.context = context
         self.contacts = contacts = Contacts(context)
         self.weights = weights
-        self.rng = rng
-        self.bin_edges = exposure.start + exposure.width * np.arange(len(exposure.factor) + 1)
+        self.marker = marker
+        self.rng = marker.rng
+        self.bin_edges = exposure.edges
         self.running = exposure.at(self.bin_edges).numpy()
         self.log, self.size = context.window.past.copy(), len(context.window.past)
         self.present = contacts.inputs.present()
@@ -57,7 +58,7 @@ class _Simulation:
         self._draw(nodes, now)
 
     def _draw(self, nodes: np.ndarray, now: float) -> None:
-        low, high = self.context.node_intervals(0)[nodes].T.clip(now, self.context.end)[:, :, None]
+        low, high = self.context.availability.presence[nodes].T.clip(now, self.context.end)[:, :, None]
         edges = np.interp(
             (self.opened[nodes, None] + self.edges).clip(low, np.maximum(low, high)), self.bin_edges, self.running
         )
@@ -65,13 +66,14 @@ class _Simulation:
         rows, piece = np.arange(len(nodes)), (reached[:, :-1] < goal[:, None]).sum(1)
         level = edges[rows, piece + 1] - (reached[rows, piece] - goal) / self.rates[nodes, piece]
         time = np.maximum(np.interp(level, self.running, self.bin_edges), np.nextafter(low[:, 0], np.inf))
-        self.due[nodes] = np.where(reached[:, -1] >= goal, np.minimum(time, high[:, 0]), np.inf)
+        is_source = self.context.risk.side[nodes] == 0
+        self.due[nodes] = np.where(is_source & (reached[:, -1] >= goal), np.minimum(time, high[:, 0]), np.inf)
 
     def _inputs_after(self, nodes: np.ndarray, now: float) -> np.ndarray:
         queries = make_events(nodes, -1, first_stamp(self.context.timeline, np.array(now)))
         return self.present.read(self.log[: self.size], queries, np.full(len(nodes), self.size), formula=1)[0]
 
-    def _choose(self, source: int, stamp: float) -> int:
+    def _choose(self, source: int, partners: np.ndarray, stamp: float) -> int:
         context, log, present = self.context, self.log[: self.size], self.present
         query, seen, everyone = make_events([source], -1, stamp), np.array([self.size]), np.arange(len(self.due))
         of_source = present.read(log, query, seen, formula=1)[0]
@@ -80,21 +82,25 @@ class _Simulation:
         piece = np.searchsorted(self.contacts.cuts, stamp - context.timeline.slack - self.opened)
         weights = self.strangers[everyone, piece]
         weights[node] = self.contacts.of_pairs(x).logs(self.weights[1]).double().exp().numpy()
-        levels = (weights * context.at_risk(np.full_like(everyone, source), everyone, np.array(stamp))).cumsum()
-        return int(np.searchsorted(levels, self.rng.random() * levels[-1], "right"))
+        levels = weights[partners].cumsum()
+        return int(partners[np.searchsorted(levels, self.rng.random() * levels[-1], "right")])
 
     def _timestamp(self, now: float) -> np.ndarray:
-        """The events of the next one."""
+        """The events of the next one. There are none if those who fire have no partner at risk."""
         context, tick, pairs = self.context, self.context.timeline.tick, set[tuple[int, ...]]()
-        stamp = self.due.min()
+        stamp = first = self.due.min()
         if tick:
             stamp = min(max(np.ceil(stamp / tick - ON_TICK), np.rint(now / tick) + 1) * tick, context.end)
-        while not pairs or self.due.min() <= stamp:
+        events = self.log[len(context.window.past) : self.size]
+        while self.due.min() <= max(stamp, first):
             source = int(self.due.argmin())
-            pairs.add(tuple(map(int, context.risk.orient(source, self._choose(source, stamp)))))
+            if len(partners := partners_now(context, 0, events, source, stamp)):
+                pairs.add(tuple(map(int, context.risk.orient(source, self._choose(source, partners, stamp)))))
             self._draw(np.array([source]), self.due[source])
-        sources, targets = np.array(sorted(pairs)).T
-        return make_events(sources, targets, stamp)
+        sources, targets = np.array(sorted(pairs), np.int64).reshape(-1, 2).T
+        found = make_events(sources, targets, stamp)
+        self.marker.mark(found)
+        return found
 
     def timestamps(self) -> Iterator[np.ndarray]:
         context, now = self.context, self.context.start
@@ -103,6 +109,8 @@ class _Simulation:
         for _, end in context.epochs(names):
             while self.due.min() <= end:
                 events = self._timestamp(now)
+                if not len(events):
+                    continue
                 self.log = grown(self.log, self.size, self.size + len(events))
                 self.log[self.size : self.size + len(events)] = events
                 self.size, now = self.size + len(events), float(events["time"][0])
@@ -118,9 +126,9 @@ class _Simulation:
 
 
 def simulate_contacts(
-    context: Context, weights: tuple[torch.Tensor, ...], exposure: Exposure, rng: np.random.Generator
+    context: Context, weights: tuple[torch.Tensor, ...], exposure: Exposure, marker: Marker
 ) -> Iterator[Arrivals]:
     """`weights` are the last layers, in the order of `NETWORKS`."""
-    timestamps = _Simulation(context, weights, exposure, rng).timestamps()
+    timestamps = _Simulation(context, weights, exposure, marker).timestamps()
     while batch := [events for _, events in zip(range(BATCH), timestamps, strict=False)]:
         yield Arrivals(np.concatenate(batch), batch[-1]["time"][0])

@@ -15,10 +15,11 @@ from pyro_gsurv.history.partners import Partners
 from pyro_gsurv.history.views import View
 from pyro_gsurv.kernels.autograd import array_of
 from pyro_gsurv.parts import as_tensor
-from pyro_gsurv.statistics.statistic import Statistic
+from pyro_gsurv.statistics.statistic import Effect
 from pyro_gsurv.terms.formula_dependence import Choices, excess_variance
 from pyro_gsurv.terms.formula_rows import Parameters, Rates, Rows, Sums, candidates, log_rates, make_rows, rows_at
 from pyro_gsurv.terms.formula_simulation import LogLinear, simulate_ordinal, simulate_timed
+from pyro_gsurv.terms.mark_simulation import Marker
 from pyro_gsurv.terms.present import ActorTerm, Decisions, Moments, PresentTerm
 from pyro_gsurv.terms.proposals import Arrivals
 from pyro_gsurv.terms.term import Outflows, Ratios
@@ -27,13 +28,6 @@ EXACT_ROWS = 12_000_000  # a gradient over so many takes about a tenth of a seco
 MIN_WIDTH = 32
 DECAY_ROWS = 3  # for each span, if statistics decay
 FINENESS = 8  # of the steps that stand for a decaying rate in a compensator: the first are a 32nd of a half-life
-
-
-class Effect(Statistic):
-    """A regressor, as far as tables need it."""
-
-    def __init__(self, label: str) -> None:
-        self.label = label
 
 
 class FormulaTerm(PresentTerm):
@@ -133,11 +127,11 @@ class FormulaTerm(PresentTerm):
             total += exposure.accumulate(rates * weight, low, high, times)
         return total
 
-    def _simulate(self, rng: np.random.Generator) -> Iterator[Arrivals]:
+    def _simulate(self, marker: Marker) -> Iterator[Arrivals]:
         context = self.setting.context
         parts = zip(self.formulas(context).values(), self._parameters(), strict=True)
         formulas = [LogLinear(regressors, *map(array_of, parameters)) for regressors, parameters in parts]
-        return (simulate_ordinal if self.ordinal else simulate_timed)(context, formulas, rng)
+        return (simulate_ordinal if self.ordinal else simulate_timed)(context, formulas, marker)
 
     def ratios(self, first: Ratios | None = None) -> Ratios:
         context = self.setting.context

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from pyro_gsurv.data.events import make_events
+from pyro_gsurv.data.intervals import Parts, runs
 from pyro_gsurv.design.regressors import Regressors, half_lives
-from pyro_gsurv.history.partners import Partners, Sampling, runs
+from pyro_gsurv.history.partners import Partners, Sampling
 from pyro_gsurv.history.present import Present
 from pyro_gsurv.history.spans import DyadSpans, Spans, covered, first_stamp, node_spans, quadrature
 from pyro_gsurv.history.views import View
@@ -122,7 +123,7 @@ class Rates:
         """Blocks of spans, each with a tally that has not passed their starts."""
         if self.of_nodes:
             spans = node_spans(self.context, self._marks(start, end), start, end)
-            passes: Iterable[Iterable[Spans]] = [[spans.within(*acting(self.context, spans.source))]]
+            passes: Iterable[Iterable[Spans]] = [[spans.cut(acting(self.context, spans.source, spans.low, spans.high))]]
         else:
             dyads = self.dyad_spans(start, end)
             _require_room(dyads.size, self.regressors)
@@ -150,14 +151,19 @@ class Rates:
             x, is_decaying = self._read(present, spans, first_stamp(line, spans.low))
             if is_decaying.any():
                 yield spans.take(~is_decaying), x[~is_decaying]
-                spans, time = quadrature(spans.take(is_decaying), half_lives(self.regressors), line.tick, fineness)
+                spans = spans.take(is_decaying)
+                spans = spans.cut(Parts.of(spans.low, spans.high).without(self.context.availability.unwatched))
+                spans, time = quadrature(spans, half_lives(self.regressors), line.tick, fineness)
                 _require_room(len(time), self.regressors)
                 x = self._read(present, spans, time)[0]
             yield spans, x
 
     def over_window(self) -> Sums:
         """One point, at which the total is the integral."""
-        parts = (make_rows(x, one.source, one.target, one.weight * (one.high - one.low)) for one, x in self.steps(1))
+        watched = self.context.availability.watched_length
+        parts = (
+            make_rows(x, one.source, one.target, one.weight * watched(one.low, one.high)) for one, x in self.steps(1)
+        )
         return _gathered(parts, self.regressors, 1)
 
     def at_moments(self) -> Sums:

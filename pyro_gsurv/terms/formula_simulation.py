@@ -17,7 +17,10 @@ from pyro_gsurv.kernels.current import racing
 from pyro_gsurv.kernels.current.racing import Halt, Predictor, Race
 from pyro_gsurv.kernels.current.tally import N_MARKS
 from pyro_gsurv.kernels.thinning import FIRINGS_PER_EVENT, SPARE_FIRINGS
+from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.resources import require_memory
+from pyro_gsurv.terms.calendar import Exposure
+from pyro_gsurv.terms.mark_simulation import Marker
 from pyro_gsurv.terms.proposals import Arrivals
 
 BATCH = 2000  # events that are handed over at a time; those beyond a cap are wasted
@@ -37,14 +40,14 @@ class LogLinear(NamedTuple):
 
 
 def _runners(context: Context, of_nodes: bool) -> tuple[np.ndarray, ...]:
-    """The sources and targets of all runners, and when each is at risk."""
-    sources, targets = context.candidates
+    """The sources and targets of all runners, and an interval outside which each is never at risk."""
+    (sources, targets), (entry, exit) = context.candidates, context.availability.presence.T
     if of_nodes:
-        return sources, np.full(len(sources), -1), *context.node_intervals(0)[sources].T
+        return sources, np.full(len(sources), -1), entry[sources], exit[sources]
     require_memory(len(sources) * len(targets) * RUNNER_BYTES, "Simulating every dyad", "Use gs.DyNAM, or fewer nodes.")
     u, v = sources.repeat(len(targets)), np.tile(targets, len(sources))
-    low, high = context.dyad_interval(u, v)
-    return u, v, low, np.where(context.risk.directed | (u <= v), high, -np.inf)
+    is_runner = context.risk.allows(u, v) & (context.risk.directed | (u <= v))
+    return u, v, np.maximum(entry[u], entry[v]), np.where(is_runner, np.minimum(exit[u], exit[v]), -np.inf)
 
 
 def _race(context: Context, of_nodes: bool) -> Race:
@@ -71,7 +74,7 @@ def _race(context: Context, of_nodes: bool) -> Race:
     )
 
 
-def simulate_timed(context: Context, formulas: Sequence[LogLinear], rng: np.random.Generator) -> Iterator[Arrivals]:
+def simulate_timed(context: Context, formulas: Sequence[LogLinear], marker: Marker) -> Iterator[Arrivals]:
     """From the dyads' rate, or from the nodes' rate and their choice."""
     present, log = Present(context, [one.regressors for one in formulas], watched=True), context.window.past.copy()
     present.advance(log, len(log), float(first_stamp(context.timeline, np.array(context.start))))
@@ -83,10 +86,12 @@ def simulate_timed(context: Context, formulas: Sequence[LogLinear], rng: np.rand
         first = present.position
         log = grown(log, first + race.counts[racing.PENDING], first + room)
         present.reserve(room)
+        marker.history.reserve(room * marker.has_marks)
         race.counts[racing.WORK] = WORK
         tally, goal = present.tally, first + BATCH
         halt = racing.proceed(
-            context.schema, present.plan, tally, log[: first + room], predictors[0], predictors[-1], race, goal, rng
+            *(marker.history.schema, marker.history.state, marker.marking, marker.has_marks),
+            *(present.plan, tally, log[: first + room], predictors[0], predictors[-1], race, goal, marker.rng),
         )
         if halt == Halt.UNDEFINED:
             raise ValueError(UNDEFINED)
@@ -100,15 +105,15 @@ def simulate_timed(context: Context, formulas: Sequence[LogLinear], rng: np.rand
             room *= 2
 
 
-def simulate_ordinal(context: Context, formulas: Sequence[LogLinear], rng: np.random.Generator) -> Iterator[Arrivals]:
-    """One event at each of evenly spaced times, as many as the training log's pace gives."""
-    line, length = context.timeline, context.end - context.start
-    times = np.linspace(
-        context.start, context.end, min(round(context.design.traffic * length), 2 * context.max_events) + 1
-    )[1:]
+def simulate_ordinal(context: Context, formulas: Sequence[LogLinear], marker: Marker) -> Iterator[Arrivals]:
+    """One event at each of evenly spaced watched times, as many as the training log's pace gives."""
+    line, rng, exposure = context.timeline, marker.rng, Exposure.flat(context)
+    length = exposure.at(context.end).item()
+    n = min(round(context.design.traffic * length), 2 * context.max_events)
+    times = exposure.time_at(as_tensor((np.arange(n) + 0.5) * length / max(n, 1))).numpy()
     times = np.unique(np.ceil((times - line.slack) / line.tick) * line.tick) if line.tick else times
     present, size = Present(context, [one.regressors for one in formulas]), len(context.window.past)
-    log, (u, v, low, high) = (
+    log, (u, v, _, high) = (
         grown(context.window.past, size, size + len(times) + 1),
         _runners(context, len(formulas) > 1),
     )
@@ -120,12 +125,16 @@ def simulate_ordinal(context: Context, formulas: Sequence[LogLinear], rng: np.ra
         return sources[row], targets[row]
 
     for time in times.tolist():
-        if (is_running := line.within(np.array(time), low, high)).any():
+        available = context.with_busy(log[:size], np.nextafter(time - line.tick, -np.inf)).availability
+        is_running = available.can_act(0, u, time) if len(formulas) > 1 else available.at_risk(u, v, time)
+        is_running &= high > -np.inf
+        if is_running.any():
             source, target = pick(0, u[is_running], v[is_running], time)
             if target < 0:
                 targets = context.candidates[1]
-                targets = targets[context.at_risk(np.full_like(targets, source), targets, np.array(time))]
+                targets = targets[available.at_risk(np.full_like(targets, source), targets, time)]
                 target = pick(1, np.full_like(targets, source), targets, time)[1]
-            log[size] = *context.risk.orient(source, target), time
+            log[size : size + 1] = make_events(*context.risk.orient(source, target), [time])
+            marker.mark(log[size : size + 1])
             size += 1
     yield Arrivals(log[len(context.window.past) : size], context.end)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from pyro_gsurv.data.events import make_events
+from pyro_gsurv.data.intervals import Intervals, Parts
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.dyads import Dyads
 from pyro_gsurv.history.history import dyad_covariates
@@ -223,7 +224,7 @@ class Habit(LatentRate):
 
     @property
     def visits_candidates(self) -> bool:
-        return self.setting.context.restricted or 1 in self._roles
+        return 1 in self._roles
 
     def outflow(self, outflows: Outflows) -> torch.Tensor:
         rows, rate, _ = self._node_rates(outflows.sources, 0, True)
@@ -232,19 +233,23 @@ class Habit(LatentRate):
     def exposure(self) -> Exposure:
         return self.setting.exposure(self.calendar)
 
-    def _intervals(self) -> tuple[np.ndarray, np.ndarray]:
-        """When each node can act in the window, or in this copy's epoch."""
-        low, high = self.setting.context.node_intervals(0).T.clip(*self._span)
-        return low, np.maximum(low, high)
+    def _acting(self, context: Context) -> Parts:
+        """When the nodes can act in the window, or in this copy's epoch."""
+        node, low, high = context.availability.acting(0)
+        return Parts(node, low.clip(*self._span), high.clip(*self._span))
 
     def dyad_integral(self, dyads: Dyads) -> torch.Tensor:
         """The levels' integral. A choice sums to one, so no dyad comes into it."""
-        exposure, (levels, low, high) = self.exposure(), self._level_segments()
+        return self._level_integral(self.setting.context)
+
+    def _level_integral(self, context: Context) -> torch.Tensor:
+        exposure, (levels, low, high) = self.exposure(), self._level_segments(context)
         return levels @ (exposure.at(high) - exposure.at(low))
 
-    def _level_segments(self) -> tuple[torch.Tensor, ...]:
+    def _level_segments(self, context: Context) -> tuple[torch.Tensor, ...]:
         """The nodes' levels in every epoch, and the intervals on which they hold."""
-        segments = ((term.levels(), *map(as_tensor, term._intervals())) for term in self._epochs())
+        parts = ((term.levels(), term._acting(context)) for term in self._epochs())
+        segments = ((levels[node], as_tensor(low), as_tensor(high)) for levels, (node, low, high) in parts)
         return tuple(map(torch.cat, zip(*segments, strict=True)))
 
     def _sittings(self, view: View) -> Sittings:
@@ -255,21 +260,25 @@ class Habit(LatentRate):
         exposure = self.exposure()
 
         def by_bin() -> torch.Tensor:
-            edges = exposure.start + exposure.width * np.arange(len(exposure.factor) + 1)
-            return view.tensor(np.diff(self._sittings(view).integral(edges)))
+            return view.tensor(np.diff(self._sittings(view).integral(exposure.edges)))
 
         return exposure.factor * (self.persistence @ view.memo(("sittings by bin", self.clock), by_bin))
 
     def batch_integral(self, view: View) -> torch.Tensor:
-        return self._bin_integrals(view).sum()
+        total = self._bin_integrals(view).sum()
+        if view.context.design.marks.lasts:  # a node that is busy with all its partners cannot act
+            total = (
+                total + (self._level_integral(view.context) - self._level_integral(self.setting.context)) / view.stride
+            )
+        return total
 
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
         exposure, whole = self.exposure(), self._bin_integrals(view)
         sittings = view.memo(("sittings", self.clock), lambda: self._sittings(view))
-        bins = ((times - exposure.start) / exposure.width).long().clamp(0, len(whole) - 1)
-        begun = sittings.integral(times.numpy()) - sittings.integral(exposure.start + exposure.width * bins.numpy())
+        bins = exposure.bins(times)
+        begun = sittings.integral(times.numpy()) - sittings.integral(exposure.edges[bins.numpy()])
         total = (whole.cumsum(0) - whole)[bins] + exposure.factor[bins] * (self.persistence @ as_tensor(begun))
-        levels, low, high = self._level_segments()
+        levels, low, high = self._level_segments(view.context)
         return total + exposure.accumulate(levels, low, high, times)
 
     # Simulation
@@ -277,8 +286,9 @@ class Habit(LatentRate):
     def propose(self, proposals: Proposals, request: Request) -> None:
         context, rng = self.setting.context, proposals.rng
         exposure = self._drifted(rng)
-        low, high = self._intervals()
-        batches = (firings(term.levels().numpy() * (low < high), exposure, term._span, rng) for term in self._epochs())
+        node, low, high = self._acting(context)
+        can_act = np.bincount(node, low < high, len(context.risk)) > 0
+        batches = (firings(term.levels().numpy() * can_act, exposure, term._span, rng) for term in self._epochs())
         proposals.arrivals.append(itertools.chain.from_iterable(batches))
         weights = array_of(self.persistence) * self._decays
         if proposals.given is not None:
@@ -287,8 +297,8 @@ class Habit(LatentRate):
         proposals.habit = HabitProposals(
             clock=len(proposals.clocks),
             decays=self._decays,
-            openness=np.ones(len(low)) if self.openness is None else self.openness.exp().numpy(),
-            broadcasting=np.zeros(len(low)) if self.broadcasting is None else self.broadcasting.sigmoid().numpy(),
+            openness=np.ones(len(can_act)) if self.openness is None else self.openness.exp().numpy(),
+            broadcasting=np.zeros(len(can_act)) if self.broadcasting is None else self.broadcasting.sigmoid().numpy(),
             base=base_pool(self, context),
             base_picker=base_picker(self, context, rng),
         )
@@ -317,7 +327,10 @@ class Habit(LatentRate):
         steps = rng.normal(0.0, math.sqrt(variance), later.max())
         # The traffic keeps its mean. It follows a step at first, and in time that step's power 1 / DAMPING.
         steps -= np.r_[1.0, np.full(len(steps) - 1, 1 / DAMPING)] * variance / 2
-        return self.exposure().times(as_tensor(np.exp(np.r_[0.0, steps.cumsum()])[later]))
+        assert self.calendar is not None
+        return Exposure.of(
+            self.setting.factors(self.calendar), context, as_tensor(np.exp(np.r_[0.0, steps.cumsum()])[later])
+        )
 
     def attributed(self, log: Unprompted) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
         """For each end: the events that it may have caused, its node, and their weights by the part of its activity.
@@ -353,12 +366,15 @@ class Habit(LatentRate):
         parent, part = np.unravel_index(
             np.repeat(np.arange(counts.size), counts.ravel()), (len(rows), counts.shape[1] or 1)
         )
-        node, (low, high) = nodes[parent], self._intervals()
-        first, last = (exposure.at(end).numpy()[node] for end in (low, high))
-        centre = exposure.at(log.view.time[rows[parent]]).numpy()
-        pace = (last - first) / (high - low)[node]  # calendar time per model time
+        context, node, when = self.setting.context, nodes[parent], log.view.time[rows[parent]]
+        stays = Intervals(*self._acting(context))
+        stay = stays.ended(node, when - context.timeline.slack, "left")
+        low, high = stays.low[stay], stays.high[stay]
+        first, last, centre = (exposure.at(time).numpy() for time in (low, high, when))
+        length = np.maximum(last - first, np.finfo(float).tiny)
+        pace = length / (high - low)  # calendar time per model time
         moved = rng.laplace(centre, pace * self._trend_at(log.view)[rows[parent]] / self._decays[part])
-        folded = last - np.abs((moved - first) % (2 * (last - first)) - (last - first))
-        time = exposure.time_at(as_tensor(folded)).numpy().clip(np.nextafter(low[node], np.inf), high[node])
+        folded = last - np.abs((moved - first) % (2 * length) - length)
+        time = exposure.time_at(as_tensor(folded)).numpy().clip(np.nextafter(low, np.inf), high)
         order = np.argsort(time, kind="stable")
-        return Arrivals(make_events(node[order], NOBODY, time[order]), self.setting.context.end)
+        return Arrivals(make_events(node[order], NOBODY, time[order]), context.end)

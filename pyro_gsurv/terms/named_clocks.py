@@ -20,14 +20,20 @@ def DyadClock(
     frailty: Any = None,
     replace: bool = False,
     name: str = "repeat",
+    sees: Any = None,
+    produces: Any = None,
 ) -> list[ClockTerm]:
     """The paper's term: u→v restarts the wait for another u→v.
 
     `features` are statistics, or names of the context's features and covariates. `frailty` is added to the log hazard:
     one value per node, read at the source (the mean of both ends if undirected). The hazard adds to the base rates, or
     with `replace` takes their place once the dyad has had an event.
+
+    On every clock, `sees` lists the types of the events that restart it, and `produces` is the type of its own.
     """
-    return [ClockTerm(name, "dyad", hazard, features, calendar, frailty, replaces=replace)]
+    return [
+        ClockTerm(name, "dyad", hazard, features, calendar, frailty, replaces=replace, sees=sees, produces=produces)
+    ]
 
 
 def PairClock(
@@ -39,6 +45,8 @@ def PairClock(
     frailty: Any = None,
     target_frailty: Any = None,
     expiry: float | None = None,
+    sees: Any = None,
+    produces: Any = None,
 ) -> list[ClockTerm]:
     """An event either way restarts two competing waits: for a follow-up in the same direction, and for a reply.
 
@@ -47,8 +55,9 @@ def PairClock(
     ends after 0.3 of the mean gap between the pair's conversations, as counted at that half-life.
     """
     hazards = {"follow-up": ("follow_up", follow_up), "reply": ("reply", reply)}
+    options = {"target_frailty": target_frailty, "expiry": expiry, "sees": sees, "produces": produces}
     return [
-        ClockTerm(name, trigger, hazard, features, calendar, frailty, target_frailty=target_frailty, expiry=expiry)
+        ClockTerm(name, trigger, hazard, features, calendar, frailty, **options)
         for name, (trigger, hazard) in hazards.items()
         if hazard is not None
     ]
@@ -64,6 +73,8 @@ def _node_clock(
     partners: Choice | Sequence[Choice] | None = None,
     calendar: Calendar | None = None,
     frailty: Any = None,
+    sees: Any = None,
+    produces: Any = None,
 ) -> list[ClockTerm]:
     """Any event of a node restarts the wait until it sends (`SenderClock`) or receives (`ReceiverClock`).
 
@@ -83,7 +94,9 @@ def _node_clock(
     terms = []
     for (trigger, hazard), rule in zip(given.items(), rules, strict=True):
         name = f"{('sender', 'receiver')[role]} after {trigger}"
-        terms.append(ClockTerm(name, trigger, hazard, features, calendar, frailty, rule, role))
+        terms.append(
+            ClockTerm(name, trigger, hazard, features, calendar, frailty, rule, role, sees=sees, produces=produces)
+        )
     return terms
 
 

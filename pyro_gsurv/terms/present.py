@@ -9,11 +9,13 @@ import numpy as np
 import torch
 
 from pyro_gsurv.data.events import count_before
+from pyro_gsurv.data.intervals import Parts
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.regressors import Regressors
 from pyro_gsurv.history.present import Present
 from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
+from pyro_gsurv.terms.mark_simulation import Marker
 from pyro_gsurv.terms.proposals import Arrivals, Proposals
 from pyro_gsurv.terms.term import Outflows, Term
 
@@ -66,7 +68,7 @@ def present_at(view: View, formulas: Sequence[Regressors], time: float, watched:
     """A tally that is ready to be asked about this time and later ones. Successive views go on from the one before."""
     kept: list[Present] = view.history.memo(("present", *formulas), list)
     seen = int(seen_by(view.context, view.log, np.array(time)))
-    present = kept[0].copy() if kept and kept[0].position <= seen else Present(view.context, formulas)
+    present = kept[0].copy() if kept and kept[0].position <= seen else Present(view.history.context, formulas)
     present.advance(view.log, seen)
     kept[:] = [present.copy()]
     if watched:
@@ -80,10 +82,9 @@ def read(view: View, regressors: Regressors, queries: np.ndarray) -> tuple[np.nd
     return present.read(view.log, queries, seen_by(view.context, view.log, queries["time"]))
 
 
-def acting(context: Context, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The interval in which each of these nodes counts among those that can act."""
-    low, high = context.node_intervals(0)[nodes].T
-    return np.maximum(low, context.joined[nodes]), high
+def acting(context: Context, nodes: np.ndarray, low: np.ndarray, high: np.ndarray) -> Parts:
+    """Of each node's interval, the parts in which it counts among those that can act."""
+    return context.availability.node_parts(0, nodes, np.maximum(low, context.joined[nodes]), high)
 
 
 class PresentTerm(Term):
@@ -100,9 +101,9 @@ class PresentTerm(Term):
         return False
 
     def propose(self, proposals: Proposals, request: Request) -> None:
-        proposals.arrivals.append(self._simulate(proposals.rng))
+        proposals.arrivals.append(self._simulate(Marker(self.setting, proposals.rng)))
 
-    def _simulate(self, rng: np.random.Generator) -> Iterator[Arrivals]:
+    def _simulate(self, marker: Marker) -> Iterator[Arrivals]:
         raise NotImplementedError
 
 

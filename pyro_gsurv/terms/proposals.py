@@ -23,7 +23,10 @@ Picker = Callable[[np.ndarray, int, float, int], np.ndarray]
 
 
 class Arrivals(NamedTuple):
-    """All of a term's events up to the time `until` that are not in an earlier batch, in time order."""
+    """All of a term's events up to the time `until` that are not in an earlier batch, in time order.
+
+    Those of a whole process have their marks. The others' types are 0, unless their term produces one.
+    """
 
     events: np.ndarray
     until: float
@@ -43,6 +46,7 @@ class ClockProposals(NamedTuple):
     picker: Picker | None
     widths: np.ndarray = np.zeros(0)  # of a hazard that fades, with its futility
     futility: float = 0.0
+    produces: int = 0  # a type's bit
     is_open: bool = False  # whether its rule takes the habit's openness
     sizes: np.ndarray = np.zeros(0)  # of a broadcast, with their chances
     size_chances: np.ndarray = np.zeros(0)

@@ -27,6 +27,8 @@ class Setting:
         The clock whose open spells switch base rates off.
     habit
         The habit term, if there is one. Partner rules and broadcasts draw on it.
+    type_choice, duration
+        The terms that give events those marks, if they have them.
     sample
         The targets from which a source's total base rate is estimated. None means that it is exact.
     sampling
@@ -47,6 +49,8 @@ class Setting:
         self.sample = sample
         self.sampling = sampling
         self.habit: Any = None
+        self.type_choice: Any = None
+        self.duration: Any = None
         self.memo = Memo()
         self._shared: Memo | None = None
 

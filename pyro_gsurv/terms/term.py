@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from pyro_gsurv.data.events import count_before, make_events
+from pyro_gsurv.data.intervals import Parts, runs
+from pyro_gsurv.data.marks import type_numbers
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.dyads import BLOCK, Dyads
 from pyro_gsurv.history.history import History
-from pyro_gsurv.history.partners import runs
 from pyro_gsurv.history.queries import Queries, read_queries, require_room
 from pyro_gsurv.history.requests import Clock, Request
 from pyro_gsurv.history.views import View
@@ -81,12 +82,15 @@ class Term(ModelPart):
         What it reads of the history: instances of `gs.Statistic`, or names of features and covariates.
     label
         What its events are, in words for a report.
+    produces
+        The type of its events. By default the process's `gs.TypeChoice` gives them one.
     """
 
     slot = "term"
     name: str
     label: Any = ""
     statistics: Sequence[Any] = ()
+    produces: Any = None
     setting: Setting
     calendar: Any = None
 
@@ -95,6 +99,8 @@ class Term(ModelPart):
 
     is_base = False
     """Whether it is unprompted."""
+    is_mark = False
+    """Whether it gives the events a type or a duration, instead of adding some."""
     is_habit = False
     """Whether other terms may draw on it, as `Setting.habit`."""
     has_broadcasts: Any = False
@@ -126,6 +132,13 @@ class Term(ModelPart):
         """Raise if it does not suit this context."""
         for statistic in self.all_statistics():
             context.design.statistic(statistic)
+
+    def produced(self, context: Context) -> int:
+        """The bit of the type that it `produces`, or 0 if that is left to be drawn."""
+        if self.produces is None:
+            return 0
+        (number,) = type_numbers(context.design.marks.types, [self.produces])
+        return 1 << int(number)
 
     def validate_beside(self, terms: Sequence[Term]) -> None:
         """Raise if it does not suit a process of these terms."""
@@ -247,15 +260,16 @@ class Term(ModelPart):
         low, high = np.maximum(low, first), np.minimum(high, last)
 
         def next_events(events: np.ndarray, now: float) -> np.ndarray:
-            live = high > np.maximum(low, now)
-            starts = make_events(u[live], v[live], np.maximum(low[live], now))
+            available = context.with_busy(np.concatenate([context.window.past, events]), now).availability
+            live, lows, highs = Parts.of(np.maximum(low, now), high).without(available.busy, context.risk.key(u, v))
+            starts = make_events(u[live], v[live], lows)
             queries = read_queries(history, events, starts, np.full(len(starts), len(events)))
 
             def integral(rows: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
                 return self._cumulative(queries.take(rows), ends - queries.time[rows])
 
-            times = first_firings(integral, queries.time, torch.from_numpy(high[live]), self.name, proposals.rng)
-            return make_events(u[live], v[live], times.numpy())
+            times = first_firings(integral, queries.time, torch.from_numpy(highs), self.name, proposals.rng)
+            return make_events(u[live], v[live], times.numpy(), self.produced(context))
 
         proposals.others.append(next_events)
 
@@ -282,12 +296,13 @@ class Term(ModelPart):
 
     def _stretches(self, view: View) -> _Stretches:
         def compute() -> _Stretches:
-            context = self.setting.context
+            context = view.context
             changes = view.log["time"] if len(self.statistics) else np.empty(0)
             edges = np.union1d(context.epochs(self.statistics), changes[changes > context.start])
             gaps = np.arange(len(edges) - 1)[view.offset :: view.stride]
             require_room(len(gaps) * context.risk.n_dyads, len(self.statistics), f"The term {self.name!r}")
             u, v, low, high = _dyads_at_risk(context)
+            require_room(len(gaps) * len(u), 0, f"The term {self.name!r}")
             low, high = np.maximum(low, edges[gaps, None]), np.minimum(high, edges[gaps + 1, None])
             row, dyad = np.nonzero(low < high)
             seen = count_before(view.log, edges[gaps], inclusive=True)[row]
@@ -321,9 +336,10 @@ def as_terms(items: Iterable[Any]) -> list[Term]:
 
 
 def _dyads_at_risk(context: Context) -> tuple[np.ndarray, ...]:
-    """The source and target of each dyad that is at risk in the window, and the interval (low, high] when it is."""
+    """A source, a target and an interval (low, high] for each part of the window in which a dyad is at risk."""
     require_room(context.risk.n_dyads, 0, "A term")
     blocks = [np.stack(context.risk.orient(u, v)) for u, v, _ in context.dyads.blocks_with_loops(context.risk)]
     u, v = np.concatenate([np.empty((2, 0), np.int64), *blocks], axis=1)
-    low, high = np.clip(context.dyad_interval(u, v), context.start, context.end)
-    return tuple(column[low < high] for column in (u, v, low, high))
+    available = context.availability
+    row, low, high = available.dyad_parts(u, v, context.start, context.end).without(available.unwatched)
+    return u[row], v[row], low, high

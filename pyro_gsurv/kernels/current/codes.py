@@ -63,7 +63,9 @@ LAYER = np.dtype(
         ("decay", np.float64),
         ("window", np.float64),  # an event counts for this long, inclusive
         ("relation", np.int64),  # the covariate that it follows, or -1 for the events
+        ("types", np.int64),  # the set of those that it sees
         ("counts_partners", np.bool_),
+        ("counts_weights", np.bool_),
     ],
     align=True,
 )

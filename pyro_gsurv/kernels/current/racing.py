@@ -13,18 +13,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyro_gsurv.kernels import advancing
 from pyro_gsurv.kernels.codes import ANY
 from pyro_gsurv.kernels.compiling import inlined, kernel
 from pyro_gsurv.kernels.current.machine import Machine, most, run
 from pyro_gsurv.kernels.current.reading import measure
 from pyro_gsurv.kernels.current.tally import N_MARKS, NEXT_CHANGE, TAKEN, Plan, Tally, take_changes, take_timestamp
-from pyro_gsurv.kernels.state import Schema, at_risk
+from pyro_gsurv.kernels.marking import Marking, mark
+from pyro_gsurv.kernels.risk import at_risk, barred_until, can_act
+from pyro_gsurv.kernels.state import Schema, State
 from pyro_gsurv.kernels.thinning import ON_TICK, distinct
 
 PENDING, WORK, ROUND = range(3)  # Race.counts
 NOW, STAMP = range(2)  # Race.times
 
 SLACK = 1.0  # a bound may be this far above the log rate, or else hold for just one expected proposal
+SENDS = np.int64(0)  # a role
 SHORTENING, MAX_SHORTENINGS = 4.0, 40
 
 
@@ -51,7 +55,7 @@ class Race(NamedTuple):
     sources: np.ndarray
     targets: np.ndarray
     position: np.ndarray  # (2, nodes): among the sources and the targets, or -1
-    interval: np.ndarray  # (runners, 2): when each is at risk
+    interval: np.ndarray  # (runners, 2): outside it, each is never at risk
     due: np.ndarray
     bound: np.ndarray  # the log of the rate that it was drawn from: inf if that is exact, and -inf if it only wakes
     drawn: np.ndarray  # the round in which it was last drawn
@@ -132,14 +136,14 @@ def _draw_marked(
     """If the marks did not fit, every runner is drawn."""
     race.counts[ROUND] += 1
     is_all, of_nodes = tally.counts[N_MARKS] > len(tally.marks), race.targets[0] < 0
-    for mark in tally.marks[: 1 if is_all else tally.counts[N_MARKS]]:
+    for noted in tally.marks[: 1 if is_all else tally.counts[N_MARKS]]:
         rows, columns = range(len(race.sources)), range(len(race.targets))
-        if not is_all and mark.source != ANY:
-            rows = range(max(race.position[0, mark.source], 0), race.position[0, mark.source] + 1)
-        if not is_all and mark.target != ANY:
+        if not is_all and noted.source != ANY:
+            rows = range(max(race.position[0, noted.source], 0), race.position[0, noted.source] + 1)
+        if not is_all and noted.target != ANY:
             if of_nodes:
                 continue
-            columns = range(max(race.position[1, mark.target], 0), race.position[1, mark.target] + 1)
+            columns = range(max(race.position[1, noted.target], 0), race.position[1, noted.target] + 1)
         for i in rows:
             for j in columns:
                 runner = i * len(race.targets) + j
@@ -152,6 +156,7 @@ def _draw_marked(
 @kernel
 def _choose(
     schema: Schema,
+    state: State,
     plan: Plan,
     tally: Tally,
     log: np.ndarray,
@@ -166,7 +171,7 @@ def _choose(
     race.counts[WORK] -= len(candidates)
     for i, v in enumerate(candidates):
         levels[i] = -np.inf
-        if at_risk(schema, u, v, stamp):
+        if at_risk(schema, state, u, v, stamp):
             measure(plan, tally, log, choice.machine, u, v, stamp)
             levels[i] = _log_rate(choice, u, v)
             peak = max(peak, levels[i])
@@ -184,6 +189,9 @@ def _choose(
 @kernel
 def proceed(
     schema: Schema,
+    state: State,
+    marking: Marking,
+    has_marks: bool,
     plan: Plan,
     tally: Tally,
     log: np.ndarray,
@@ -193,7 +201,7 @@ def proceed(
     goal: int,
     rng: np.random.Generator,
 ) -> int:
-    """Append events to the log and take them in, until it has `goal` or more."""
+    """Append events to the log and take them in, until it has `goal` or more. Only marks need the `state`."""
     counts, times = race.counts, race.times
     while tally.counts[TAKEN] < goal and counts[WORK] > 0:
         if tally.counts[N_MARKS]:
@@ -202,7 +210,11 @@ def proceed(
         time, change = race.due[runner], tally.times[NEXT_CHANGE]
         if counts[PENDING] and time > times[STAMP]:
             times[NOW] = times[STAMP]
-            take_timestamp(plan, tally, log, first + distinct(log[first : first + counts[PENDING]]))
+            stop = first + distinct(log[first : first + counts[PENDING]])
+            mark(schema, state, marking, log[first:stop], rng)
+            if has_marks:
+                advancing.advance(schema, state, log, first, stop, True)
+            take_timestamp(plan, tally, log, stop)
             counts[PENDING] = 0
         elif change < min(time + ON_TICK * schema.tick, race.end - schema.slack) and not counts[PENDING]:
             times[NOW] = max(times[NOW], change)
@@ -222,13 +234,19 @@ def proceed(
             if math.isfinite(bound):
                 measure(plan, tally, log, rate.machine, u, v, stamp)
                 fires = math.log(rng.random()) < _log_rate(rate, u, v) - bound
-            partner = _choose(schema, plan, tally, log, choice, race, u, stamp, rng) if fires and v < 0 else v
+            if fires and not (
+                at_risk(schema, state, u, v, stamp) if v >= 0 else can_act(schema, state, u, SENDS, stamp)
+            ):
+                _set_due(race, runner, max(stamp, barred_until(schema, state, u, v, stamp)), -np.inf)
+                continue
+            partner = _choose(schema, state, plan, tally, log, choice, race, u, stamp, rng) if fires and v < 0 else v
             if math.isnan(bound) or (fires and partner < 0):
                 return Halt.UNDEFINED.value
             if fires:
                 event = log[first + counts[PENDING]]
                 event.source, event.target = (u, partner) if plan.directed else (min(u, partner), max(u, partner))
                 event.time = times[STAMP] = stamp
+                event.types = 0
                 counts[PENDING] += 1
             if fires and v >= 0 and time < stamp:  # a dyad has one event in a tick
                 _set_due(race, runner, stamp, -np.inf)

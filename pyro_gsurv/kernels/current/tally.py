@@ -43,6 +43,7 @@ class Tally(NamedTuple):
     edge: np.ndarray  # (half-edges, 3)
     edge_time: np.ndarray
     weight: np.ndarray  # (half-edges, layers)
+    latest: np.ndarray  # likewise: the time of the latest event that each layer saw
     node: np.ndarray  # (nodes, 2)
     node_time: np.ndarray  # (nodes, 4), by way
     degree: np.ndarray  # (nodes, layers, 2): out and in
@@ -174,8 +175,8 @@ def _age_node(plan: Plan, tally: Tally, u: int, time: float) -> None:
 
 
 @kernel
-def _add_event(plan: Plan, tally: Tally, u: int, v: int, time: float) -> None:
-    edge = _half_edge(tally, u, v, True)
+def _add_event(plan: Plan, tally: Tally, u: int, v: int, event: Any) -> None:
+    edge, time = _half_edge(tally, u, v, True), event.time
     _age_node(plan, tally, u, time)
     _age_node(plan, tally, v, time)
     elapsed = time - tally.edge_time[edge]
@@ -184,14 +185,17 @@ def _add_event(plan: Plan, tally: Tally, u: int, v: int, time: float) -> None:
         kind = plan.layers[layer]
         if kind.relation < 0:
             weight = tally.weight[edge, layer] = decayed(tally.weight[edge, layer], kind.decay, elapsed)
-            _reweigh(plan, tally, layer, u, v, edge, 1.0 - weight if kind.counts_partners else 1.0, time)
+            if event.types & kind.types:
+                tally.latest[edge, layer] = time
+                change = 1.0 - weight if kind.counts_partners else event.weight if kind.counts_weights else 1.0
+                _reweigh(plan, tally, layer, u, v, edge, change, time)
 
 
 @kernel
-def _expire(plan: Plan, tally: Tally, layer: int, u: int, v: int, happened: float, time: float) -> None:
-    edge = find_edge(tally.lookup, u, v)
-    if not plan.layers[layer].counts_partners or tally.edge_time[edge] == happened:
-        _reweigh(plan, tally, layer, u, v, edge, -1.0, time)
+def _expire(plan: Plan, tally: Tally, layer: int, u: int, v: int, event: Any, time: float) -> None:
+    edge, kind = find_edge(tally.lookup, u, v), plan.layers[layer]
+    if event.types & kind.types and (not kind.counts_partners or tally.latest[edge, layer] == event.time):
+        _reweigh(plan, tally, layer, u, v, edge, -event.weight if kind.counts_weights else -1.0, time)
 
 
 @kernel
@@ -232,9 +236,9 @@ def take_changes(plan: Plan, tally: Tally, log: np.ndarray) -> None:
             event = log[tally.expired[layer]]
             if event.time + plan.layers[layer].window > time:
                 break
-            _expire(plan, tally, layer, event.source, event.target, event.time, time)
+            _expire(plan, tally, layer, event.source, event.target, event, time)
             if not plan.directed and event.source != event.target:
-                _expire(plan, tally, layer, event.target, event.source, event.time, time)
+                _expire(plan, tally, layer, event.target, event.source, event, time)
             tally.expired[layer] += 1
     _schedule(plan, tally, log)
 
@@ -253,9 +257,9 @@ def take_timestamp(plan: Plan, tally: Tally, log: np.ndarray, stop: int) -> None
     tally.times[LAST_EVENT], counts[LATEST] = time, counts[TAKEN]
     while counts[TAKEN] < stop and log[counts[TAKEN]].time == time:
         u, v = log[counts[TAKEN]].source, log[counts[TAKEN]].target
-        _add_event(plan, tally, u, v, time)
+        _add_event(plan, tally, u, v, log[counts[TAKEN]])
         if not plan.directed and u != v:
-            _add_event(plan, tally, v, u, time)
+            _add_event(plan, tally, v, u, log[counts[TAKEN]])
         counts[TAKEN] += 1
     _schedule(plan, tally, log)
 
