@@ -183,7 +183,8 @@ def _direct_sum_error(intensity: Intensity, events: np.ndarray) -> float:
     context, tick = intensity.context, intensity.context.timeline.tick
     if intensity.is_ordinal:
         totals = intensity.rate(_everywhere(intensity, events, events["time"])).view(len(events), -1).sum(1)
-        direct = (intensity.rate(_view(intensity, events, events)) / totals).log().sum().item()
+        view = _view(intensity, events, events)
+        direct = (intensity.log_firings(view) + (context.design.traffic / totals).log()).sum().item()
         return abs(intensity.log_likelihood(intensity.table(events)).item() - direct) / len(events)
     if tick:
         times = np.arange(round(context.start / tick) + 1, round(context.end / tick) + 1) * tick

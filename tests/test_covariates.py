@@ -63,8 +63,9 @@ def test_a_later_event_outside_the_fits_risk_set_is_named():
         fit.log_likelihood(gs.TemporalNetwork.from_frame(later))
 
 
-def test_a_node_clock_refuses_a_gap_in_a_nodes_partners():
+def test_a_node_is_idle_in_a_gap_between_its_partners():
     frame = pd.DataFrame({"source": "a", "target": ["b", "c"], "time": [1.0, 8.0]})
     presence = pd.DataFrame({"node": ["b", "c"], "entry": [None, 6.0], "exit": [3.0, None]})
-    with pytest.raises(ValueError, match="'a' has no partner at risk for a while"):
-        logs.fit(gs.MultiClock(), gs.TemporalNetwork.from_frame(frame, presence=presence, tick=0))
+    network = gs.TemporalNetwork.from_frame(frame, presence=presence, tick=0)
+    fit = gs.from_parameters([gs.Habit(0.0, [0.0, -50.0, -50.0])], gs.Context(network.risk, 8.0))
+    assert fit.log_likelihood(network) == pytest.approx([-(3 - 1) - (8 - 6)])

@@ -24,7 +24,7 @@ def test_counts_of_a_poisson_network_have_poisson_intervals(directed):
         np.testing.assert_allclose(table["expected"], 3 * dyads, atol=4 * np.sqrt(3 * dyads / 600))
         bounds = np.broadcast_to(stats.poisson.ppf([0.1, 0.9], 3 * dyads), (rows, 2))
         np.testing.assert_allclose(table[["count_low", "count_high"]], bounds, atol=1)
-    with pytest.raises(ValueError, match="'dyad', 'source' or 'total'"):
+    with pytest.raises(ValueError, match="'dyad', 'source', 'type' or 'total'"):
         fit.forecast(1.0, by="node")
 
 

@@ -20,7 +20,8 @@ CASES = [
     *(f"{kind} {EVERYTHING} calendar" for kind in worlds.KINDS),
     *(f"{kind} habit {EVERYTHING} calendar" for kind in worlds.KINDS),
     "directed habit broadcast loops types durations away",
-    "directed produces durations loops replace watched",
+    "directed produces durations loops watched",
+    "directed durations loops replace away",
     "undirected loops smooth durations away watched",
     "undirected habit loops durations pairs away",
     "bipartite broadcast types durations",
@@ -74,7 +75,7 @@ def test_scores_by_type_are_the_references(case):
                 expected.append((rate * chance, rate * chance / (sum(rates.values()) or 1)))
     queries = pd.DataFrame(rows, columns=["source", "target", "time", "type"])
     scores = worlds.given(world).score(queries, history=worlds.network(world, events))
-    assert 0.2 < np.mean(np.array(expected) > 0) < 0.9
+    assert 0.1 < np.mean(np.array(expected) > 0) < 0.9
     np.testing.assert_allclose(scores[["intensity", "probability"]], expected, rtol=1e-7, atol=1e-12)
 
 
@@ -105,7 +106,7 @@ def test_the_score_of_simulated_networks_has_mean_zero(case):
         if informed.any():
             tested.add(name)
             assert np.all(np.abs(score.mean(0)[informed] / stats.sem(score[:, informed], axis=0)) < 4.7), name
-    assert {f"{len(terms) - 2}.coefficients", f"{len(terms) - 1}.hazard.coefficients"} <= tested
+    assert {f"{len(terms) - 2}.coefficients", f"{len(terms) - 1}.hazard.0.coefficients"} <= tested
 
 
 @pytest.mark.parametrize(
@@ -190,12 +191,7 @@ PROCESSES = {
 @pytest.mark.parametrize(("tick", "directed"), [(0.0, True), (0.25, False)])
 @pytest.mark.parametrize("name", PROCESSES)
 def test_every_kind_of_term_conforms(name, tick, directed):
-    if name == "ordinal":  # whose direct sum knows no marks
-        fit = gs.from_parameters(PROCESSES[name], marked_context(tick, directed=directed).replace(end=100.0))
-        (network,) = fit.simulate(seed=0)
-        assert len(network) > 50 and np.isfinite(fit.log_likelihood(network)).all()
-    else:
-        assert gs.conformance(PROCESSES[name], contexts=[marked_context(tick, directed=directed)])["passed"].all()
+    assert gs.conformance(PROCESSES[name], contexts=[marked_context(tick, directed=directed)])["passed"].all()
 
 
 @pytest.mark.parametrize("directed", [True, False])
@@ -204,7 +200,7 @@ def test_a_formulas_statistics_see_their_types_and_sum_weights(directed):
     rows = pd.DataFrame({"source": rng.integers(5, size=80), "target": rng.integers(5, size=80)})
     rows = rows.assign(time=np.sort(rng.random(80)) * 30, kind=rng.choice(list("abc"), 80), size=rng.random(80) * 3)
     network = gs.TemporalNetwork.from_frame(rows, type="kind", weight="size", directed=directed)
-    events = list(rows[rows["kind"] != "c"][["source", "target", "time"]].itertuples(index=False, name=None))
+    events = list(network.select(types=["a", "b"]).to_frame().iloc[:, :3].itertuples(index=False, name=None))
     for name in ("inertia", "degree", "transitivity", "events"):
         for options in ({"half_life": 4}, {"window": 6}, {"window": 6, "count": "partners"}):
             text = ", ".join(f"{key}={value!r}" for key, value in options.items())

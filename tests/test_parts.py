@@ -17,6 +17,7 @@ import worlds
 from scipy import stats
 
 import pyro_gsurv as gs
+from pyro_gsurv.design.marks import MarkDesign
 from pyro_gsurv.data.events import count_before, from_rows
 from pyro_gsurv.history.history import History
 from pyro_gsurv.history.requests import Request
@@ -33,6 +34,7 @@ STEPS = gs.PiecewiseConstant([1.0], [[-0.5], [-4.0]])
 DIRECTED = [gs.Context(gs.RiskSet.of(4), 1000.0, timeline=gs.Timeline(tick=tick)) for tick in (0.0, 0.25)]
 TRENDING = gs.Context(gs.RiskSet.of(4), 1000.0, timeline=gs.Timeline(trend_cuts=(10.0, 40.0)))
 HABITUAL = gs.PartnerRule(["opened_long", "approached_short", "base"], [3.0, 1.0, 1.0])
+MARKED = DIRECTED[0].replace(marks=MarkDesign(("a", "b"), lasts=True))
 BUILT_IN = {  # by the name that each has in saved fits: the arguments of `gs.conformance`
     "piecewise constant": (gs.PiecewiseConstant([1.0], [[-1.0, 0.2], [-4.0, 0.1]]), {"features": ["source_out_short"]}),
     "fading": (gs.Fading([1.0, 4.0], [[-1.0, 0.2], [-2.0, 0.1]], 0.3), {"features": ["source_out_short"]}),
@@ -53,6 +55,11 @@ BUILT_IN = {  # by the name that each has in saved fits: the arguments of `gs.co
     "broadcast": (gs.Broadcast(STEPS, [1.0, 3.0], [2.0, 1.0]), {"contexts": DIRECTED}),
     "dyad rate": (gs.DyadRate("ab_ba + cycle(window=2)", [1.5, 0.3], -2.0), {"contexts": DIRECTED}),
     "actor rate": (gs.ActorRate("receiving_recency(window=1)", "sending_rank", [1.0, 2.0]), {"contexts": DIRECTED}),
+    "type choice": (
+        [gs.TypeChoice([[0.0, -1.0], [0.0, 1.0]], [gs.Feature("volume", 1.0)]), gs.DyadClock(STEPS, sees="a")],
+        {"contexts": [MARKED]},
+    ),
+    "duration": ([gs.Duration(gs.Exponential([0.0, 0.5, -0.5])), gs.DyadClock(STEPS)], {"contexts": [MARKED]}),
 }
 
 
@@ -73,7 +80,8 @@ def test_every_built_in_part_conforms(name):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_built_in_statistic_conforms(kind):
-    assert gs.conformance(gs.Feature(kind, 2.0), contexts=DIRECTED[:1])["passed"].all()
+    feature = gs.Feature(kind, 2.0, types="a" if kind.startswith("after") else None)
+    assert gs.conformance(feature, contexts=[MARKED if KINDS[kind].of_marks else DIRECTED[0]])["passed"].all()
 
 
 def test_a_choice_of_ones_own_conforms_on_receiver_clocks_and_broadcasts():

@@ -78,7 +78,7 @@ def test_every_statistic_agrees_with_a_direct_computation(kind):
     net = TemporalNetwork.from_frame(log(), start=START, end=END, **KINDS[kind])
     values, expected = measurer("all", net).observed.values, directly(log(), kind)
     absent = {"directed": set(), "undirected": {"reciprocity"}, "bipartite": {"reciprocity", "triangles"}}[kind]
-    assert set(values) == set(STATISTICS) - absent
+    assert set(values) == set(STATISTICS) - absent - {"types", "type_pairs", "durations"}
     for name in values.keys() - TAILORED:
         np.testing.assert_allclose(values[name], expected[name], atol=1e-9, err_msg=name)
 

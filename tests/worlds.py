@@ -172,7 +172,7 @@ def with_marks(world, rng, options):
             replace(term, sees=sees, produces=produces) for term, (sees, produces) in zip(terms, choices, strict=False)
         ]
     elif not terms[0].on_nodes:
-        terms = [replace(terms[0], features=(*names[:3], *terms[0].features[len(names[:3]) :])), *terms[1:]]
+        terms = [replace(terms[0], features=(*names[:2], *terms[0].features[2:])), *terms[1:]]
     if has_types:
         rows = rng.normal(0, 0.7, (3, 1 + len(names))).tolist()
         world = replace(world, type_choice=ref.TypeChoice(names, rows, 0.4 * ("produces" not in options)))
