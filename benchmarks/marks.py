@@ -195,10 +195,8 @@ def nights():
     frame["time"] = days[0] + pd.to_timedelta(rng.uniform(0, 60, n), unit="D")
     watched = pd.DataFrame({"start": days + pd.Timedelta("8h"), "end": days + pd.Timedelta("18h")})
     network = gs.TemporalNetwork.from_frame(frame[frame["time"].dt.hour.between(8, 17)], observed=watched)
-    queries, rows = (
-        frame.assign(time=frame["time"].dt.floor("D") + pd.to_timedelta(rng.uniform(8, 18, n), unit="h")),
-        {},
-    )
+    times = rng.choice(days, n) + pd.to_timedelta(rng.uniform(8, 18, n), unit="h")
+    queries, rows = frame.assign(time=times), {}
     for name, model in MODELS.items():
         fit = fitted(network, model)
         replicates = pd.concat(one.to_frame() for one in fit.simulate(5, seed=0))

@@ -17,8 +17,8 @@ import worlds
 from scipy import stats
 
 import pyro_gsurv as gs
-from pyro_gsurv.design.marks import MarkDesign
 from pyro_gsurv.data.events import count_before, from_rows
+from pyro_gsurv.design.marks import MarkDesign
 from pyro_gsurv.history.history import History
 from pyro_gsurv.history.requests import Request
 from pyro_gsurv.results.descriptions import PARTS
@@ -80,7 +80,7 @@ def test_every_built_in_part_conforms(name):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_built_in_statistic_conforms(kind):
-    feature = gs.Feature(kind, 2.0, types="a" if kind.startswith("after") else None)
+    feature = gs.Feature(kind, 2.0, types="a" if KINDS[kind].of_marks and kind != "lengths" else None)
     assert gs.conformance(feature, contexts=[MARKED if KINDS[kind].of_marks else DIRECTED[0]])["passed"].all()
 
 

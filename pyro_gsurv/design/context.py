@@ -20,7 +20,7 @@ from pyro_gsurv.design.design import Design
 from pyro_gsurv.design.dyads import Dyads, all_dyads
 from pyro_gsurv.design.marks import MarkDesign
 from pyro_gsurv.design.timeline import Timeline
-from pyro_gsurv.kernels.codes import CLOCK, RECORDS, STATISTIC
+from pyro_gsurv.kernels.codes import BY_TYPE, CLOCK, STATISTIC
 from pyro_gsurv.kernels.risk import busy_until
 from pyro_gsurv.kernels.state import Schema
 from pyro_gsurv.statistics.columns import Column, Grouping
@@ -358,5 +358,5 @@ class Context:
             current=np.zeros(0, STATISTIC),
             covariates=covariate_table(self.covariates, self.changes, risk, self.timeline),
             given_keys=np.zeros(0, np.int64),
-            given_records=np.zeros((1, len(RECORDS))),
+            given_records=np.zeros((1, BY_TYPE)),
         )

@@ -14,7 +14,7 @@ from pyro_gsurv.history.requests import TRIGGERS, Request
 from pyro_gsurv.kernels import querying
 from pyro_gsurv.kernels.advancing import open_first_spells
 from pyro_gsurv.kernels.barring import Barred
-from pyro_gsurv.kernels.codes import CLOCK, RECORDS, STATISTIC, WAYS, Code, Pool
+from pyro_gsurv.kernels.codes import BY_TYPE, CLOCK, STATISTIC, WAYS, Code, Pool
 from pyro_gsurv.kernels.covariates import read_covariates
 from pyro_gsurv.kernels.pools import MAX_PATHS
 from pyro_gsurv.kernels.querying import BroadcastRules, Detail, Lookups
@@ -142,7 +142,7 @@ class History:
         self.rows = np.zeros((2, len(context.risk)))
         bars = context.availability.has_absences and len(pools) and context.risk.pairs is None and not simulating
         self.barred = _nobody_barred(len(context.risk) + 1 if bars else 0, len(pools))
-        self.state = _empty_state(len(context.risk), len(sums), *features.shape)
+        self.state = _empty_state(len(context.risk), len(sums), *features.shape, len(marks.types))
         self.reserve(len(context.risk))
         open_first_spells(self.schema, self.state)
         self.freeze(make_events(), 0)
@@ -270,7 +270,7 @@ def _nobody_barred(rows: int, pools: int) -> Barred:
     return Barred(np.zeros(1, np.int64), np.zeros(rows, np.int8), np.zeros((rows, pools)), np.zeros(rows))
 
 
-def _empty_state(nodes: int, sums: int, clocks: int, features: int) -> State:
+def _empty_state(nodes: int, sums: int, clocks: int, features: int, types: int) -> State:
     return State(
         sizes=np.zeros(3, np.int64),
         node=np.tile(np.array([-1, 0, 0, 0], np.int32), (nodes, 1)),
@@ -286,13 +286,13 @@ def _empty_state(nodes: int, sums: int, clocks: int, features: int) -> State:
         edge_pace=np.zeros(0),
         edge_sum=np.zeros((0, sums)),
         edge_openings=np.zeros((0, sums)),
-        edge_record=np.zeros((0, len(RECORDS))),
+        edge_record=np.zeros((0, BY_TYPE + types)),
         edge_spell=np.zeros((0, clocks), np.int32),
         spell=np.zeros((0, 3), np.int32),
         spell_time=np.zeros((0, 4)),
         spell_x=np.zeros((0, 1 + features)),
         total=np.append(np.zeros(sums), LONG_AGO),
-        record=np.zeros(len(RECORDS)),
+        record=np.zeros(BY_TYPE + types),
         log=np.zeros((0, 2), np.int32),
         log_weight=np.zeros((0, sums)),
     )

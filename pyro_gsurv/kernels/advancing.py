@@ -11,6 +11,7 @@ from pyro_gsurv.kernels.codes import (
     APPROACHED,
     BEFORE_OUT,
     BUSY,
+    BY_TYPE,
     DEGREE,
     EVENTS,
     FOLLOW_UPS,
@@ -24,7 +25,7 @@ from pyro_gsurv.kernels.codes import (
     SITTINGS,
     Trigger,
 )
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 from pyro_gsurv.kernels.risk import compiled_busy_until
 from pyro_gsurv.kernels.state import (
     CONTACTS,
@@ -60,7 +61,7 @@ def _lifetime(schema: Schema, state: State, h: int, edge: int) -> float:
     return max(np.floor(length / schema.tick), MIN_TICKS) * schema.tick if schema.tick else length
 
 
-@kernel
+@helper
 def open_spell(schema: Schema, state: State, clock: int, u: int, v: int, edge: int, time: float) -> int:
     """For an event that starts at this time. A dyad's wait begins once the events that it follows have ended."""
     opened, sees = time, schema.clocks[clock].sees
@@ -118,6 +119,8 @@ def _add_marks(schema: Schema, state: State, u: int, v: int, edge: int, event: A
     state.edge_types[edge], state.edge_busy[edge] = event.types, event.time
     state.node_types[u, OUT] |= event.types
     state.node_types[v, IN] |= event.types
+    for k in range(state.edge_record.shape[1] - BY_TYPE):
+        state.edge_record[edge, BY_TYPE + k] += (event.types >> k) & 1
     if schema.lasts:
         until = state.edge_busy[edge] = compiled_busy_until(event.time, event.duration, schema.tick, schema.rest)
         state.edge_record[edge, LENGTHS] += 2 * event.duration / (event.duration + schema.typical_length)
@@ -126,7 +129,7 @@ def _add_marks(schema: Schema, state: State, u: int, v: int, edge: int, event: A
             state.node_time[node, LONGEST] = max(state.node_time[node, LONGEST], event.duration + schema.rest)
 
 
-@kernel
+@helper
 def _add_event(schema: Schema, state: State, u: int, v: int, event: Any, size: int) -> None:
     """Add the event u→v. An undirected event is recorded both ways, and each adds to its source's degree only."""
     edge, time = find_edge(state.lookup, u, v), event.time
@@ -185,7 +188,7 @@ def _add_event(schema: Schema, state: State, u: int, v: int, event: Any, size: i
     state.node[v, INCOMING_SIZE] = max(state.node[v, INCOMING_SIZE], size)
 
 
-@kernel
+@helper
 def _restart(schema: Schema, state: State, clock: int, u: int, v: int, edge: int, time: float) -> None:
     """Close the clock's spell on the half-edge (or on the node u), and open the next if the trigger says so."""
     trigger, sees = schema.clocks[clock].trigger, schema.clocks[clock].sees

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.codes import BUSY, LONGEST, Pool
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined
 from pyro_gsurv.kernels.pools import MAX_PATHS, contact_weight, of_contacts, of_degrees, pool_degree
 from pyro_gsurv.kernels.state import HEAD, NEXT, OTHER, RECENT, Schema, State, pair_time, reverse
 
@@ -30,7 +30,7 @@ def _lost(schema: Schema, pools: np.ndarray, barred: Barred, row: int, k: int, t
     return weight * math.exp(-schema.decay[pools[k, 1]] * (time - barred.time[row])) if weight else 0.0
 
 
-@kernel
+@helper
 def _shift(schema: Schema, state: State, pools: np.ndarray, barred: Barred, w: int, sign: float) -> None:
     """Add the weights of the node w to what is lost, or take them back."""
     now, edge = state.total[-1], state.node[w, HEAD]
@@ -49,7 +49,7 @@ def _shift(schema: Schema, state: State, pools: np.ndarray, barred: Barred, w: i
         edge = state.edge[edge, NEXT]
 
 
-@kernel
+@helper
 def seek(schema: Schema, state: State, pools: np.ndarray, barred: Barred, time: float) -> None:
     """Bar the nodes that are absent at this time, and no others. It may be earlier than the last."""
     changes, time = schema.absences, time - schema.slack
@@ -66,7 +66,7 @@ def seek(schema: Schema, state: State, pools: np.ndarray, barred: Barred, time: 
         _shift(schema, state, pools, barred, w, 1.0 if barred.is_absent[w] else -1.0)
 
 
-@kernel
+@helper
 def lift(schema: Schema, state: State, pools: np.ndarray, barred: Barred, events: np.ndarray, is_done: bool) -> None:
     """Events change the weights of their nodes. So those that are barred are taken back first, and added again."""
     for event in events:
@@ -76,7 +76,7 @@ def lift(schema: Schema, state: State, pools: np.ndarray, barred: Barred, events
                 _shift(schema, state, pools, barred, w, 1.0 if is_done else -1.0)
 
 
-@kernel
+@helper
 def barred_weight(
     schema: Schema,
     state: State,

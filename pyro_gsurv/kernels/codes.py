@@ -17,8 +17,9 @@ ALL_TYPES = -1  # as a set, with a bit for each
 ANY = -1
 """In place of a source or a target: every one."""
 
-RECORDS = FOLLOW_UPS, REPLIES, EVENTS, LENGTHS = range(4)
-"""A dyad's record: its quick follow-ups, its quick replies, all its events, and how long those lasted."""
+FOLLOW_UPS, REPLIES, EVENTS, LENGTHS, BY_TYPE = range(5)
+"""A dyad's record: its quick follow-ups, its quick replies, all its events, and how long those lasted. Its
+number of events of each type follows, from `BY_TYPE` on."""
 
 
 class Code(IntEnum):
@@ -40,6 +41,7 @@ class Code(IntEnum):
     PAIR_TYPE = auto()
     NODE_TYPE = auto()
     LENGTHS = auto()
+    TYPE_RECORD = auto()
     PRODUCT = auto()
     SAME = auto()
     DIFFERENCE = auto()

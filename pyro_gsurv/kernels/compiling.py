@@ -17,17 +17,40 @@ from pyro_gsurv.kernels.caching import cached
 T = TypeVar("T")
 
 # Kernels allocate nothing. That lets them drop numba's reference counting, which would cost more than their own work.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-inlined: Any = numba.njit(forceinline=True, **_OPTIONS)
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def _compiled(function: Any, **options: Any) -> Any:
+    """Numba would compile it again for each constant, and each width of integer, that another kernel calls it with."""
+    compiled = numba.njit(function, **_OPTIONS, **options)
+    if numba.extending.is_jitted(compiled):  # it is not under NUMBA_DISABLE_JIT
+        resolve = compiled.get_call_template
+        compiled.get_call_template = lambda arguments, keywords: resolve(tuple(map(_widened, arguments)), keywords)
+    return compiled
+
+
+def _widened(kind: Any) -> Any:
+    kind = numba.types.unliteral(kind)
+    return numba.int64 if kind == numba.int32 else kind
 
 
 def kernel(function: Any) -> Any:
-    return cached(numba.njit(function, **_OPTIONS))
+    return cached(_compiled(function))
 
 
 def vectorised(function: Any) -> Any:
     """A kernel that may reorder its arithmetic."""
-    return cached(numba.njit(function, fastmath={"reassoc", "contract", "arcp", "nsz"}, **_OPTIONS))
+    return cached(_compiled(function, fastmath={"reassoc", "contract", "arcp", "nsz"}))
+
+
+def helper(function: Any) -> Any:
+    """Only compiled code may call it. The code that would take its arguments from Python is most of a compilation."""
+    return cached(_compiled(function, no_cpython_wrapper=True))
+
+
+def inlined(function: Any) -> Any:
+    """A helper that becomes part of its caller."""
+    return _compiled(function, no_cpython_wrapper=True, forceinline=True)
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.codes import ANY, Code
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 
 
 class Covariates(NamedTuple):
@@ -27,7 +27,7 @@ def list_key(nodes: int, column: int, u: int, v: int) -> int:
     return (column * (nodes + 1) + u + 1) * (nodes + 1) + v + 1
 
 
-@kernel
+@helper
 def _listed(table: Covariates, column: int, u: int, v: int, time: float, otherwise: float) -> float:
     key, low, high = list_key(table.attributes.shape[2], column, u, v), 0, len(table.keys)
     while low < high:
@@ -51,7 +51,7 @@ def _as_target(table: Covariates, column: int, v: int, time: float) -> float:
     return _listed(table, column, ANY, v, time, value) if table.changes[column] else value
 
 
-@kernel
+@helper
 def covariate(table: Covariates, code: int, column: int, u: int, v: int, time: float) -> float:
     """A covariate of the dyad u→v, or of the node u if v is -1."""
     if code == Code.NETWORK:

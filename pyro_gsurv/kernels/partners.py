@@ -11,7 +11,7 @@ import numpy as np
 
 from pyro_gsurv.kernels.barring import Barred, barred_weight
 from pyro_gsurv.kernels.codes import Pool
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 from pyro_gsurv.kernels.pools import (
     MAX_PATHS,
     contact_weight,
@@ -45,7 +45,7 @@ def _is_recent(state: State, u: int, wanted: int) -> bool:
     return edge == wanted
 
 
-@kernel
+@helper
 def share_row(
     schema: Schema,
     state: State,
@@ -81,7 +81,7 @@ def share_row(
                 row[v] = scale * pool_degree(schema, state, pool, h, v, time)
 
 
-@kernel
+@helper
 def mixture_row(
     schema: Schema,
     state: State,

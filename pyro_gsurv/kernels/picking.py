@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.codes import Pool
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 from pyro_gsurv.kernels.covariates import covariate
 from pyro_gsurv.kernels.pools import (
     contact_weight,
@@ -59,7 +59,7 @@ def decayed_sums(owner: np.ndarray, time: np.ndarray, weight: np.ndarray, decay:
             out[i] += out[i - 1] * math.exp(-decay * abs(time[i] - time[i - 1]))
 
 
-@kernel
+@helper
 def _from_base(schema: Schema, state: State, base: BasePool, u: int, time: float, rng: np.random.Generator) -> int:
     """Propose by receptivity alone, and accept by the rest of the rate."""
     for _ in range(MAX_TRIES if len(base.levels) else 0):
@@ -132,7 +132,7 @@ def _from_history(
     return v if v != u else -1
 
 
-@kernel
+@helper
 def draw_partner(
     schema: Schema,
     state: State,

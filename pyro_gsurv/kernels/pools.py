@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from pyro_gsurv.kernels.codes import APPROACHED, IN, LATEST, OPENED, OUT, Pool
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined
 from pyro_gsurv.kernels.state import (
     CONTACTS,
     HEAD,
@@ -57,7 +57,7 @@ def pool_degree(schema: Schema, state: State, pool: int, h: int, u: int, time: f
     return degree(schema, state, u, h, _way(pool), time)
 
 
-@kernel
+@helper
 def list_path_ends(schema: Schema, state: State, u: int, path_ends: np.ndarray) -> int:
     """List the far end of each path through recent contacts: two steps, or three (16, 4 and 4 wide) if bipartite."""
     n, first, width = 0, state.node[u, HEAD], BIPARTITE_WIDTH if schema.bipartite else RECENT
@@ -106,7 +106,7 @@ def reach(state: State, pool: int, u: int) -> int:
     return RECENT if pool == Pool.PRESENT else state.node[u, CONTACTS] + 1
 
 
-@kernel
+@helper
 def total_weight(schema: Schema, state: State, pool: int, h: int, u: int, time: float) -> float:
     """The sum of a decayed pool's weights over all nodes."""
     if of_degrees(pool):

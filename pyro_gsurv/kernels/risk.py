@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined
 from pyro_gsurv.kernels.state import CONTACTS, Schema, State, find_edge, n_candidates, position_in, rank
 
 ON_GRID = 1e-6  # a duration this share of a tick past a whole number of ticks is there by rounding
@@ -43,7 +43,7 @@ def _return_time(schema: Schema, u: int, time: float) -> float:
     return _gap_end(schema.away[0][own], schema.away[1][own], time)
 
 
-@kernel
+@helper
 def barred_until(schema: Schema, state: State, u: int, v: int, time: float) -> float:
     """Until when u→v, or the node u if v is -1, is unwatched, absent or busy. Minus infinity if it is not now."""
     until, time = -np.inf, time - schema.slack
@@ -69,7 +69,7 @@ def at_risk(schema: Schema, state: State, u: int, v: int, time: float) -> bool:
     return barred_until(schema, state, u, v, time) == -np.inf
 
 
-@kernel
+@helper
 def may_pick(schema: Schema, state: State, u: int, v: int, role: int, time: float) -> bool:
     """The picker u is the source if `role` is 0, and the target if it is 1."""
     return at_risk(schema, state, v if role else u, u if role else v, time)
@@ -82,7 +82,7 @@ def n_present(schema: Schema, role: int, time: float) -> int:
     return rank(schema.arrivals[role], time) - rank(schema.departures[role], time)
 
 
-@kernel
+@helper
 def can_act(schema: Schema, state: State, u: int, role: int, time: float) -> bool:
     """Whether the node is at risk with some partner."""
     if schema.bipartite and schema.side[u] != role:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 from pyro_gsurv.kernels.covariates import Covariates
 
 RECENT = 16
@@ -178,7 +178,7 @@ def pair_time(edge_time: np.ndarray, edge: int) -> float:
     return max(edge_time[edge], edge_time[reverse(edge)])
 
 
-@kernel
+@helper
 def rank(keys: np.ndarray, key: float) -> int:
     """How many of the sorted keys are below this one."""
     low, high = 0, len(keys)
@@ -191,7 +191,7 @@ def rank(keys: np.ndarray, key: float) -> int:
     return low
 
 
-@kernel
+@helper
 def position_in(keys: np.ndarray, key: int) -> int:
     below = rank(keys, key)
     return below if below < len(keys) and keys[below] == key else -1

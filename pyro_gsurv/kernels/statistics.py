@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pyro_gsurv.kernels.codes import DEGREE, EVENTS, IN, LENGTHS, OUT, REPLIES, Code
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.codes import BY_TYPE, DEGREE, EVENTS, IN, LENGTHS, OUT, REPLIES, Code
+from pyro_gsurv.kernels.compiling import helper, inlined
 from pyro_gsurv.kernels.covariates import covariate
 from pyro_gsurv.kernels.state import (
     CONTACTS,
@@ -29,7 +29,7 @@ from pyro_gsurv.kernels.state import (
 PRIOR_EVENTS = 5.0  # a dyad's record starts as this many events at the whole network's rate
 
 
-@kernel
+@helper
 def _common_neighbours(state: State, u: int, v: int, time: float, decay: float, cap: float) -> float:
     # Walking the shorter list, and no further than the cap, keeps hubs cheap.
     if state.node[u, CONTACTS] > state.node[v, CONTACTS]:
@@ -46,7 +46,7 @@ def _common_neighbours(state: State, u: int, v: int, time: float, decay: float, 
     return total
 
 
-@kernel
+@helper
 def _three_paths(state: State, u: int, v: int, time: float, decay: float, cap: float) -> float:
     """Paths u-a-b-v, each decayed from the latest event on u-a or b-v, over the recent contacts a of u and b of v."""
     total, near = 0.0, state.node[u, HEAD]
@@ -88,7 +88,7 @@ def _sent_last(state: State, u: int) -> bool:
     return state.node[u, HEAD] >= 0 and state.node_time[u, OUT] == state.node_time[u, DEGREE]
 
 
-@kernel
+@helper
 def _record(schema: Schema, state: State, kind: int, u: int, v: int, edge: int) -> float:
     """The odds that u→v came quickly after an earlier u→v, or for replies v→u, in percent of the network's odds."""
     quick, chances, given = 0.0, 0.0, schema.given_records
@@ -103,6 +103,15 @@ def _record(schema: Schema, state: State, kind: int, u: int, v: int, edge: int) 
         chances += given[other, EVENTS] if other >= 0 and (u != v or kind != REPLIES) else 0.0
     usual = (state.record[kind] + given[-1, kind] + 1) / (state.record[EVENTS] + given[-1, EVENTS] + 2)
     return 100 * (quick / usual + PRIOR_EVENTS) / (max(chances - quick, 0.0) / (1 - usual) + PRIOR_EVENTS)
+
+
+@helper
+def _recorded(schema: Schema, state: State, u: int, v: int, edge: int, column: int) -> float:
+    """A column of the dyad's record, with what a replicate is given of it."""
+    given = position_in(schema.given_keys, u * len(schema.side) + v)
+    return (state.edge_record[edge, column] if edge >= 0 else 0.0) + (
+        schema.given_records[given, column] if given >= 0 else 0.0
+    )
 
 
 @inlined
@@ -159,10 +168,17 @@ def _raw(schema: Schema, state: State, row: Any, cap: float, u: int, v: int, edg
         of_target = _node_type(schema, state, row, v, edge, time) if v >= 0 and not schema.directed else 0.0
         return max(_node_type(schema, state, row, u, edge, time), of_target)
     if code == Code.LENGTHS:
-        events, lengths = (
-            (state.edge_record[edge, EVENTS], state.edge_record[edge, LENGTHS]) if edge >= 0 else (0.0, 0.0)
+        lengths, events = (
+            (state.edge_record[edge, LENGTHS], state.edge_record[edge, EVENTS]) if edge >= 0 else (0.0, 0.0)
         )
         return (lengths + PRIOR_EVENTS) / (events + PRIOR_EVENTS)
+    if code == Code.TYPE_RECORD:
+        if row.way == IN and u != v:
+            u, v, edge = v, u, reverse(edge)  # a negative edge stays so
+        events = 0.0
+        for k in range(state.edge_record.shape[1] - BY_TYPE):
+            events += _recorded(schema, state, u, v, edge, BY_TYPE + k) if (row.types >> k) & 1 else 0.0
+        return events
     if edge < 0:  # the rest describe the pair's own events
         return 0.0
     if code == Code.PAIR_TYPE:

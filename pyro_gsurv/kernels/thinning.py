@@ -16,7 +16,7 @@ import numpy as np
 
 from pyro_gsurv.kernels.advancing import advance
 from pyro_gsurv.kernels.codes import ALL_TYPES, Trigger
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 from pyro_gsurv.kernels.marking import Marking, mark, more_draws
 from pyro_gsurv.kernels.picking import IN_PYTHON, BasePool, GivenContacts, draw_partner
 from pyro_gsurv.kernels.piecewise import bin_of, rise
@@ -139,7 +139,7 @@ def _exposure(parameters: Parameters, term: int, time: float) -> float:
     return running[term, i] + (running[term, i + 1] - running[term, i]) * (time - edges[i]) / (edges[i + 1] - edges[i])
 
 
-@kernel
+@helper
 def _time_at(parameters: Parameters, term: int, level: float, low: float, high: float) -> float:
     """The time in (low, high] at which `_exposure` reaches this level."""
     edges = parameters.bin_edges
@@ -162,7 +162,7 @@ def _habit_rate(parameters: Parameters, state: State, spell: int, time: float) -
     return rate
 
 
-@kernel
+@helper
 def _next_habit(
     parameters: Parameters, state: State, spell: int, low: float, high: float, rng: np.random.Generator
 ) -> float:
@@ -179,7 +179,7 @@ def _next_habit(
     return np.inf
 
 
-@kernel
+@helper
 def _propose(
     schema: Schema,
     parameters: Parameters,
@@ -246,7 +246,7 @@ def emit(schema: Schema, progress: Progress, u: int, v: int, types: int) -> None
     progress.counts[ROOM] -= 1
 
 
-@kernel
+@helper
 def distinct(events: np.ndarray) -> int:
     """Sort the events of one timestamp in place (Shell's method), move the distinct ones first, and count them.
 
@@ -282,7 +282,7 @@ def _draw_size(parameters: Parameters, rng: np.random.Generator) -> int:
     return 1 + more_draws(parameters.sizes[i], rng)
 
 
-@kernel
+@helper
 def _fire_node(
     schema: Schema,
     parameters: Parameters,

@@ -29,9 +29,9 @@ PROMPTS = {  # the events whose types can sway the next one's
     "bipartite": ("after_own", "after_sending"),
 }
 MIXES = {  # the counts of a type that can favour it
-    "directed": ("volume", "reverse_volume", "source_out", "target_in"),
-    "undirected": ("volume", "source_out", "target_out"),
-    "bipartite": ("volume", "source_out", "target_in"),
+    "directed": ("type_record", "reverse_type_record", "source_out", "target_in"),
+    "undirected": ("type_record", "source_out", "target_out"),
+    "bipartite": ("type_record", "source_out", "target_in"),
 }
 PROMPT_SCALES = 3  # half-lives, from the shortest gaps to the longest prompts
 LENGTH_FEATURES = ("volume_lasting", "volume_short", "reverse_volume_short", "source_degree_short")

@@ -67,6 +67,8 @@ KINDS = {
     "after_sending": _after("after source sent {types} elsewhere", Code.NODE_TYPE, OUT),
     "after_receiving": _after("after source received {types} elsewhere", Code.NODE_TYPE, IN),
     "after_node": _after("after {types} elsewhere", Code.NODE_TYPE, DEGREE),
+    "type_record": Kind("pair's {types} so far", Code.TYPE_RECORD, OUT, of_dyad=True, of_marks=True),
+    "reverse_type_record": Kind("reverse {types} so far", Code.TYPE_RECORD, IN, of_dyad=True, of_marks=True),
     "lengths": Kind("pair's record of lasting", Code.LENGTHS, of_dyad=True, of_marks=True),
 }
 
@@ -88,7 +90,8 @@ class Feature(Statistic):
     """A built-in statistic as hazards see it: ``(log1p(min(value, cap)) - center) / scale``.
 
     `half_life` is in model time. The cap keeps a hazard from feeding itself without bound. A volume or a degree
-    can count only some `types`, and with `weighted` it sums the events' weights. The kinds ``after_...`` need `types`.
+    can count only some `types`, and with `weighted` it sums the events' weights. The kinds that describe types need
+    `types`.
     """
 
     kind: str
@@ -112,10 +115,10 @@ class Feature(Statistic):
             vars(self).update(relative_to=Traffic(*map(float, self.relative_to)))
         vars(self).update(types=as_types(self.types))
         counts = KINDS[self.kind].is_volume or KINDS[self.kind].is_degree
-        if not counts and (self.weighted or (self.types is not None) != self._is_after):
+        if not counts and (self.weighted or (self.types is not None) != self._needs_types):
             raise ValueError(
                 f"The feature {self.kind!r} cannot have these types= and weighted=. Volumes and degrees take both, the "
-                "kinds after_... need types, and the rest take neither."
+                "kinds after_... and ...type_record need types, and the rest take neither."
             )
         if not (self.half_life > 0 and self.scale > 0):
             raise ValueError(f"The half-life and scale of feature {self.kind!r} must be positive.")
@@ -129,18 +132,18 @@ class Feature(Statistic):
         return KINDS[self.kind].is_indicator
 
     @property
-    def _is_after(self) -> bool:
-        return KINDS[self.kind].of_marks and self.is_indicator
+    def _needs_types(self) -> bool:
+        return KINDS[self.kind].of_marks and KINDS[self.kind].code != Code.LENGTHS
 
     def _with_marks(self, label: str) -> str:
         types = " or ".join(map(str, self.types or ()))
-        if self._is_after:
+        if self._needs_types:
             return label.format(types=types)
         return label + f" of type {types}" * bool(types) + ", by weight" * self.weighted
 
     @property
     def _is_fading(self) -> bool:
-        return KINDS[self.kind].decays and not (self._is_after and self.half_life == math.inf)
+        return KINDS[self.kind].decays and not (self._needs_types and self.half_life == math.inf)
 
     @property
     def label(self) -> str:
@@ -173,7 +176,7 @@ class Feature(Statistic):
         return dataclasses.replace(self, cap=math.inf, center=0.0, scale=1.0)
 
     def sums(self) -> tuple[Sum, ...]:
-        own = Sum(self.half_life) if self._is_after else Sum(self.half_life, self.types, self.weighted)
+        own = Sum(self.half_life) if self._needs_types else Sum(self.half_life, self.types, self.weighted)
         return (own,) if KINDS[self.kind].decays else ()
 
     def compiled(self, sums: Sequence[Sum], covariates: Sequence[Statistic]) -> dict[str, Any]:

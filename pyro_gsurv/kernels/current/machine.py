@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined
 from pyro_gsurv.kernels.current.codes import Op
 
 
@@ -55,7 +55,7 @@ def _apply(op: int, a: float, b: float) -> float:
     return np.float64(a <= b if op == Op.AT_MOST else a == b)
 
 
-@kernel
+@helper
 def run(machine: Machine, out: np.ndarray) -> None:
     """From the machine's `values` to the regressors."""
     stack, top = machine.stack, -1
@@ -71,7 +71,7 @@ def run(machine: Machine, out: np.ndarray) -> None:
             stack[top, 0] = machine.values[step.index] if step.op == Op.READ else step.constant
 
 
-@kernel
+@helper
 def most(machine: Machine, effects: np.ndarray, ahead: float) -> float:
     """A bound on ``effects @ regressors`` from now until `ahead` later, by interval arithmetic.
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 from pyro_gsurv.kernels.current.tally import Plan, Tally, advance
 from pyro_gsurv.kernels.state import HEAD, LONG_AGO, NEXT, OTHER, pair_time, reverse
 
@@ -64,7 +64,7 @@ def _follow(tally: Tally, search: Search, u: int, k: int, first: int, closeness:
     return ends
 
 
-@kernel
+@helper
 def _find_paths(tally: Tally, search: Search, u: int) -> int:
     ends, edge = 0, tally.node[u, HEAD]
     for place in range(1, 1 + (BIPARTITE_FANS[0] if search.bipartite else FANS[0])):

@@ -15,7 +15,7 @@ import numpy as np
 
 from pyro_gsurv.kernels import advancing
 from pyro_gsurv.kernels.codes import ANY
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 from pyro_gsurv.kernels.current.machine import Machine, most, run
 from pyro_gsurv.kernels.current.reading import measure
 from pyro_gsurv.kernels.current.tally import N_MARKS, NEXT_CHANGE, TAKEN, Plan, Tally, take_changes, take_timestamp
@@ -93,7 +93,7 @@ def _set_due(race: Race, runner: int, time: float, bound: float) -> None:
         node >>= 1
 
 
-@kernel
+@helper
 def _draw(
     schema: Schema,
     plan: Plan,
@@ -129,7 +129,7 @@ def _draw(
         _set_due(race, runner, max(now + ahead, np.nextafter(now, np.inf)) if ahead < high - now else np.inf, -np.inf)
 
 
-@kernel
+@helper
 def _draw_marked(
     schema: Schema, plan: Plan, tally: Tally, log: np.ndarray, rate: Predictor, race: Race, rng: np.random.Generator
 ) -> None:
@@ -153,7 +153,7 @@ def _draw_marked(
     tally.counts[N_MARKS] = 0
 
 
-@kernel
+@helper
 def _choose(
     schema: Schema,
     state: State,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 from pyro_gsurv.kernels.covariates import covariate
 from pyro_gsurv.kernels.current.codes import EITHER, ELAPSED, IN, OTHERS, OUT, SOURCE, TARGET, A, Reads
 from pyro_gsurv.kernels.current.machine import Machine, run
@@ -39,7 +39,7 @@ def _recency(plan: Plan, layer: int, happened: float, time: float) -> float:
     return decayed(1.0, plan.layers[layer].decay, time - happened)
 
 
-@kernel
+@helper
 def _place(tally: Tally, u: int, way: int, happened: float) -> int:
     """1 more than the number of u's contacts whose latest event in this way is later."""
     place, edge = 1, tally.node[u, HEAD]
@@ -49,7 +49,7 @@ def _place(tally: Tally, u: int, way: int, happened: float) -> int:
     return place
 
 
-@kernel
+@helper
 def _two_paths(plan: Plan, tally: Tally, row: Any, u: int, v: int, time: float) -> float:
     first_way, second_way = row.way, row.second_way
     if tally.node[u, CONTACTS] > tally.node[v, CONTACTS]:  # walk the shorter list, from the other end
@@ -67,7 +67,7 @@ def _two_paths(plan: Plan, tally: Tally, row: Any, u: int, v: int, time: float) 
     return total
 
 
-@kernel
+@helper
 def _four_cycles(plan: Plan, tally: Tally, layer: int, u: int, v: int, time: float) -> float:
     """Over the paths u→a←b→v."""
     total, near = 0.0, tally.node[u, HEAD]
@@ -90,7 +90,7 @@ def _plays(role: int, node: int, a: int, b: int) -> bool:
     return (node != a and node != b) if role == OTHERS else node == (a if role == A else b)
 
 
-@kernel
+@helper
 def _is_shift(tally: Tally, log: np.ndarray, row: Any, u: int, v: int) -> bool:
     """After any event of the latest timestamp."""
     for event in log[tally.counts[LATEST] : tally.counts[TAKEN]]:
@@ -137,7 +137,7 @@ def _statistic(plan: Plan, tally: Tally, log: np.ndarray, row: Any, u: int, v: i
     return weight / _place(tally, u, row.way, happened) if code == Reads.RANK and weight else weight
 
 
-@kernel
+@helper
 def measure(plan: Plan, tally: Tally, log: np.ndarray, machine: Machine, u: int, v: int, time: float) -> bool:
     """Set the machine's `values` for the dyad u→v, or the node u if v is -1. Says whether any of them is decaying."""
     edge, is_decaying = find_edge(tally.lookup, u, v) if v >= 0 else -1, False

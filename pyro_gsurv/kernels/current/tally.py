@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.codes import ANY
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 from pyro_gsurv.kernels.covariates import Covariates
 from pyro_gsurv.kernels.current.codes import EITHER, FIRST, IN, OTHERS, OUT, SOURCE, TARGET, A, Reads
 from pyro_gsurv.kernels.state import CONTACTS, HEAD, LONG_AGO, NEXT, OTHER, add_pair, find_edge, move_to_front, reverse
@@ -61,7 +61,7 @@ def along(edge: int, way: int) -> int:
     return edge if way == OUT else reverse(edge)
 
 
-@kernel
+@helper
 def _mark(tally: Tally, u: int, v: int, time: float) -> None:
     if tally.counts[N_MARKS] < len(tally.marks):
         mark = tally.marks[tally.counts[N_MARKS]]
@@ -69,7 +69,7 @@ def _mark(tally: Tally, u: int, v: int, time: float) -> None:
     tally.counts[N_MARKS] += 1
 
 
-@kernel
+@helper
 def _mark_contacts(tally: Tally, layer: int, node: int, way: int, fixed: int, end: int, time: float) -> None:
     """Mark the dyads with `fixed` at this end, and at the other a node that `node` has an edge with in this way."""
     edge = tally.node[node, HEAD]
@@ -88,14 +88,14 @@ def _mark_node(tally: Tally, node: int, end: int, time: float) -> None:
         _mark(tally, ANY, node, time)
 
 
-@kernel
+@helper
 def _mark_shift(tally: Tally, row: Any, a: int, b: int, time: float) -> None:
     u = ANY if row.way == OTHERS else a if row.way == A else b
     v = ANY if row.second_way == OTHERS else a if row.second_way == A else b
     _mark(tally, u, v, time)
 
 
-@kernel
+@helper
 def _mark_update(plan: Plan, tally: Tally, layer: int, a: int, b: int, time: float, is_reweighted: bool) -> None:
     """After an update of a→b. If its weight is as before, only what depends on the order of events can have jumped."""
     for row in plan.watched:
@@ -133,7 +133,7 @@ def _mark_update(plan: Plan, tally: Tally, layer: int, a: int, b: int, time: flo
             _mark(tally, ANY, ANY, time)
 
 
-@kernel
+@helper
 def _half_edge(tally: Tally, u: int, v: int, is_event: bool) -> int:
     """Of u→v, which is made if it is new. An event moves it to the front of both nodes' lists."""
     edge = find_edge(tally.lookup, u, v)
@@ -174,7 +174,7 @@ def _age_node(plan: Plan, tally: Tally, u: int, time: float) -> None:
         tally.node_time[u, FIRST] = time
 
 
-@kernel
+@helper
 def _add_event(plan: Plan, tally: Tally, u: int, v: int, event: Any) -> None:
     edge, time = _half_edge(tally, u, v, True), event.time
     _age_node(plan, tally, u, time)
@@ -191,14 +191,14 @@ def _add_event(plan: Plan, tally: Tally, u: int, v: int, event: Any) -> None:
                 _reweigh(plan, tally, layer, u, v, edge, change, time)
 
 
-@kernel
+@helper
 def _expire(plan: Plan, tally: Tally, layer: int, u: int, v: int, event: Any, time: float) -> None:
     edge, kind = find_edge(tally.lookup, u, v), plan.layers[layer]
     if event.types & kind.types and (not kind.counts_partners or tally.latest[edge, layer] == event.time):
         _reweigh(plan, tally, layer, u, v, edge, -event.weight if kind.counts_weights else -1.0, time)
 
 
-@kernel
+@helper
 def _change(plan: Plan, tally: Tally, change: Any) -> None:
     u, v = change.source, change.target
     for row in plan.watched:
@@ -214,7 +214,7 @@ def _change(plan: Plan, tally: Tally, change: Any) -> None:
             tally.weight[edge, layer] = value  # whatever the rounding
 
 
-@kernel
+@helper
 def _schedule(plan: Plan, tally: Tally, log: np.ndarray) -> None:
     """Note when the next event leaves a window, or a covariate changes."""
     time = plan.changes[tally.counts[CHANGED]].time if tally.counts[CHANGED] < len(plan.changes) else np.inf
@@ -224,7 +224,7 @@ def _schedule(plan: Plan, tally: Tally, log: np.ndarray) -> None:
     tally.times[NEXT_CHANGE] = time
 
 
-@kernel
+@helper
 def take_changes(plan: Plan, tally: Tally, log: np.ndarray) -> None:
     """Take in all that is scheduled for `NEXT_CHANGE`."""
     time, counts = tally.times[NEXT_CHANGE], tally.counts
@@ -243,7 +243,7 @@ def take_changes(plan: Plan, tally: Tally, log: np.ndarray) -> None:
     _schedule(plan, tally, log)
 
 
-@kernel
+@helper
 def take_timestamp(plan: Plan, tally: Tally, log: np.ndarray, stop: int) -> None:
     """Take in the next events that share a timestamp, up to the position `stop` at most."""
     counts = tally.counts
