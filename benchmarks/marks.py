@@ -156,7 +156,7 @@ def durations():
 
 
 def reached(network, chance, rng, epidemics=200):
-    """The mean number infected by the end, from one random person at the start, at this chance for a tick of contact."""
+    """The mean number infected by the end, from one random person at the start, at this chance for each tick."""
     ticks = network.to_ticks()
     is_infected = np.eye(len(ticks.nodes), dtype=bool)[:, rng.integers(len(ticks.nodes), size=epidemics)]
     passes = rng.random((len(ticks), epidemics), np.float32) < chance

@@ -11,7 +11,7 @@ import numpy as np
 
 from pyro_gsurv.kernels.barring import Barred, barred_weight
 from pyro_gsurv.kernels.codes import Pool
-from pyro_gsurv.kernels.compiling import helper, inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, inlined
 from pyro_gsurv.kernels.pools import (
     MAX_PATHS,
     contact_weight,
@@ -110,7 +110,7 @@ def mixture_row(
         row[v] /= total
 
 
-@kernel
+@helper
 def shares(
     schema: Schema,
     state: State,

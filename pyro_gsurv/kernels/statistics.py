@@ -106,12 +106,13 @@ def _record(schema: Schema, state: State, kind: int, u: int, v: int, edge: int) 
 
 
 @helper
-def _recorded(schema: Schema, state: State, u: int, v: int, edge: int, column: int) -> float:
-    """A column of the dyad's record, with what a replicate is given of it."""
-    given = position_in(schema.given_keys, u * len(schema.side) + v)
-    return (state.edge_record[edge, column] if edge >= 0 else 0.0) + (
-        schema.given_records[given, column] if given >= 0 else 0.0
-    )
+def _type_record(schema: Schema, state: State, types: int, u: int, v: int, edge: int) -> float:
+    """The events u→v of these types. A replicate that is given the dyad's record has that instead of its own."""
+    given, events = position_in(schema.given_keys, u * len(schema.side) + v), 0.0
+    record = schema.given_records[given] if given >= 0 else state.edge_record[max(edge, 0)]
+    for k in range(len(record) - BY_TYPE if given >= 0 or edge >= 0 else 0):
+        events += record[BY_TYPE + k] * ((types >> k) & 1)
+    return events
 
 
 @inlined
@@ -168,17 +169,12 @@ def _raw(schema: Schema, state: State, row: Any, cap: float, u: int, v: int, edg
         of_target = _node_type(schema, state, row, v, edge, time) if v >= 0 and not schema.directed else 0.0
         return max(_node_type(schema, state, row, u, edge, time), of_target)
     if code == Code.LENGTHS:
-        lengths, events = (
-            (state.edge_record[edge, LENGTHS], state.edge_record[edge, EVENTS]) if edge >= 0 else (0.0, 0.0)
-        )
-        return (lengths + PRIOR_EVENTS) / (events + PRIOR_EVENTS)
+        events = state.edge_record[edge, EVENTS] if edge >= 0 else 0.0
+        return (state.edge_record[edge, LENGTHS] + PRIOR_EVENTS) / (events + PRIOR_EVENTS) if events else 1.0
     if code == Code.TYPE_RECORD:
         if row.way == IN and u != v:
             u, v, edge = v, u, reverse(edge)  # a negative edge stays so
-        events = 0.0
-        for k in range(state.edge_record.shape[1] - BY_TYPE):
-            events += _recorded(schema, state, u, v, edge, BY_TYPE + k) if (row.types >> k) & 1 else 0.0
-        return events
+        return _type_record(schema, state, row.types, u, v, edge)
     if edge < 0:  # the rest describe the pair's own events
         return 0.0
     if code == Code.PAIR_TYPE:

@@ -28,6 +28,8 @@ from pyro_gsurv.terms.named_clocks import PairClock, ReceiverClock, SenderClock
 from pyro_gsurv.terms.term import Term
 
 AWAKE = 2.0  # log odds: an average hour takes a tenth off a prompt, and only a quiet one much more
+# An undirected opening restarts the wait at both its ends. This futility keeps each to half a firing at most.
+TWO_ENDS = 1 / math.expm1(0.5)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -112,6 +114,8 @@ class MultiClock(LatentModel):
         coefficients = _coefficients(baseline, sample("effects"), sample("change"), sample("covariates"), types)
         futility, pools, sizes = sample("futility"), sample("pools"), sample("sizes")
 
+        if clock == "sender" and not data.context.risk.directed:
+            futility = futility + TWO_ENDS
         labels, terms = sample.labels, list[Term]()
         for i, kind in enumerate(labels[f"{clock}_hazard"]):
             hazard = Fading(prompt_cuts(data.context), coefficients[..., i, :, :], futility[..., i])

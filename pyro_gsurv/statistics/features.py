@@ -39,6 +39,10 @@ def _after(label: str, code: Code, way: int) -> Kind:
     return Kind(label, code, way, of_dyad=code == Code.PAIR_TYPE, decays=True, is_indicator=True, of_marks=True)
 
 
+def _type_record(label: str, way: int) -> Kind:
+    return Kind(label, Code.TYPE_RECORD, way, of_dyad=True, of_marks=True)
+
+
 KINDS = {
     "source_out": _degree("sent by source", OUT, of_target=False),
     "source_in": _degree("received by source", IN, of_target=False),
@@ -67,8 +71,10 @@ KINDS = {
     "after_sending": _after("after source sent {types} elsewhere", Code.NODE_TYPE, OUT),
     "after_receiving": _after("after source received {types} elsewhere", Code.NODE_TYPE, IN),
     "after_node": _after("after {types} elsewhere", Code.NODE_TYPE, DEGREE),
-    "type_record": Kind("pair's {types} so far", Code.TYPE_RECORD, OUT, of_dyad=True, of_marks=True),
-    "reverse_type_record": Kind("reverse {types} so far", Code.TYPE_RECORD, IN, of_dyad=True, of_marks=True),
+    "type_record": _type_record("pair's earlier events of type {types}", OUT),
+    "reverse_type_record": Kind(
+        "earlier reverse events of type {types}", Code.TYPE_RECORD, IN, of_dyad=True, of_marks=True
+    ),
     "lengths": Kind("pair's record of lasting", Code.LENGTHS, of_dyad=True, of_marks=True),
 }
 

@@ -138,7 +138,7 @@ class TypeChoice(Mark):
         weights = shares * np.exp(table)
         logs = table - np.log(weights @ (1 - np.eye(len(shares))) / (1 - shares))
         rows = {
-            f"{kind} {'' if getattr(key, 'is_indicator', False) else 'by '}{self._words(key)}": (log, slope)
+            f"{kind}{' ' if getattr(key, 'is_indicator', False) else ': '}{self._words(key)}": (log, slope)
             for key, own_logs, own_slopes in zip(slopes, logs, table, strict=True)
             for kind, log, slope in zip(design.marks.types, own_logs, own_slopes, strict=True)
         }
