@@ -1,6 +1,8 @@
 """Types, durations, watched time and presence, with default settings.
 
 python marks.py [types planted shuffled durations epidemic nights presence]
+
+`presence` takes the names of other models too.
 """
 
 import os
@@ -225,14 +227,14 @@ def stays(frame, margin="7D"):
     return table.reset_index()
 
 
-def presence(*models):
+def presence():
     """Seconds without presence, and how many times as long with it, on CollegeMsg's 150 busiest nodes and on all."""
     whole, rows = LOGS["collegemsg"]().to_frame(), {}
     busiest = pd.concat([whole["source"], whole["target"]]).value_counts().index
     for nodes in (150, len(busiest)):
         frame = whole[whole[["source", "target"]].isin(busiest[:nodes]).all(axis=1)]
         late = stays(frame).sort_values("entry").tail(1).assign(exit=None)
-        for name in models or ("MultiClock", "MarkovPWC"):
+        for name in [name for name in MODELS if name in sys.argv] or ("MultiClock", "MarkovPWC"):
             times = {}
             for kind, table in {"none": None, "one joins late": late, "all come and go": stays(frame)}.items():
                 network = gs.TemporalNetwork.from_frame(frame, presence=table)

@@ -72,9 +72,7 @@ KINDS = {
     "after_receiving": _after("after source received {types} elsewhere", Code.NODE_TYPE, IN),
     "after_node": _after("after {types} elsewhere", Code.NODE_TYPE, DEGREE),
     "type_record": _type_record("pair's earlier events of type {types}", OUT),
-    "reverse_type_record": Kind(
-        "earlier reverse events of type {types}", Code.TYPE_RECORD, IN, of_dyad=True, of_marks=True
-    ),
+    "reverse_type_record": _type_record("earlier reverse events of type {types}", IN),
     "lengths": Kind("pair's record of lasting", Code.LENGTHS, of_dyad=True, of_marks=True),
 }
 
