@@ -383,7 +383,7 @@ def mark_statistic(world, events, name, u, v, now):
         "after_receiving": lambda: elsewhere(u, lambda a, b: b == u),
         "after_node": lambda: max(elsewhere(node, lambda a, b: True) for node in ((u,) if world.directed else (u, v))),
         "reverse_type_record": lambda: sum(
-            bool(world.mark(*one).types & set(types)) for one in both if one[:2] == (v, u)
+            len(world.mark(*one).types & set(types)) for one in both if one[:2] == (v, u)
         ),
         "lengths": lambda: (sum(2 * length / (length + 1) for length in lengths) + 5) / (len(lengths) + 5),
     }[kind]()

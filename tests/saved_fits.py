@@ -60,6 +60,8 @@ def cases(version):
     found["own-program"] = logs.replies, directed, GUIDE
     if version < 5:
         return found
+    if version > 5:
+        return marked_cases(covariates)
     # Format 5 has these parts just as format 4 does, so only one of its fits of them is kept.
     return {"all-clocks-directed": found["all-clocks-directed"]} | current_cases(covariates)
 
@@ -78,6 +80,31 @@ def current_cases(covariates):
     return found
 
 
+def marked_cases(covariates):
+    """With types, durations, weights, unwatched time and an absence."""
+    frame, rng = logs.conversations(), np.random.default_rng(0)
+    frame = frame[~frame["time"].between(200, 250)]
+    frame = frame.assign(type=rng.choice(["call", "text"], len(frame)), weight=rng.integers(1, 5, len(frame)))
+    frame["length"] = rng.exponential(0.001, len(frame))
+    stays = pd.DataFrame({"node": "n0", "entry": [None, 260], "exit": [190, None]})
+    frame = frame[~(frame["time"].between(190, 260) & (frame[["source", "target"]] == "n0").any(axis=1))]
+    marks = {"type": "type", "duration": "length", "weight": "weight", "presence": stays, "unit": "h", "tick": 0}
+    networks = {
+        kind: gs.TemporalNetwork.from_frame(frame, observed=[(0, 200), (250, 520)], **marks, **options)
+        for kind, options in KINDS.items()
+        if kind != "bipartite"
+    }
+    formula = "log1p(inertia(type='call')) + log1p(degree(count='weights', window='1D'))"
+    models = {"multiclock": gs.MultiClock(dimensions=1), "rem": gs.REM(formula), "next-contact": gs.NextContact()}
+    options = {"method": "map", "covariates": covariates[1:2]}
+    found = {f"marked-{name}": (model, networks["directed"], options) for name, model in models.items()}
+    runs = network("undirected", grid=True).merge_runs(durations=True)
+    return found | {
+        "marked-markov": (gs.MarkovPWC(dimensions=1), networks["undirected"], GUIDE),
+        "runs": (gs.MultiClock(dimensions=1), runs, options),
+    }
+
+
 def results(fit):
     """What must never change, as arrays by name."""
     log = fit.network
@@ -87,7 +114,7 @@ def results(fit):
         queries = pd.concat([queries, queries.tail(1).assign(source=UNSEEN), queries.tail(1).assign(target=UNSEEN)])
     summary = fit.summary(nodes=True)
     found = {
-        "scores": fit.score(queries).iloc[:, 3:],
+        "scores": fit.score(queries).iloc[:, 3:].select_dtypes(float),
         "log_likelihood": fit.log_likelihood(),
         "late_log_likelihood": fit.log_likelihood(log.split(0.6)[1]),
         "summary": summary,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.data import RiskSet
+from pyro_gsurv.data.intervals import runs
 
 BLOCK = 1 << 19  # dyads at a time, which keeps their tensors to tens of megabytes
 TILE = 2048  # partners whose embeddings fit in the processor's cache
@@ -39,6 +40,12 @@ class Dyads(NamedTuple):
             u, weights = self.order[np.repeat(self.runs[rows, 0], n)], np.repeat(self.weights[rows], n)
             v = self.order[np.arange(n.sum()) + np.repeat(self.runs[rows, 1] - np.cumsum(n) + n, n)]
             yield (np.r_[u, v], np.r_[v, u], np.r_[weights, weights]) if self.both_ways else (u, v, weights)
+
+    def repeated(self, position: np.ndarray) -> Dyads:
+        """With a node of its own for each of these ascending positions in `order`, such as one for each stay."""
+        first = np.searchsorted(position, np.arange(len(self.order) + 1))
+        run, own = runs(first[self.runs[:, 0]], np.diff(first)[self.runs[:, 0]])
+        return Dyads(self.order[position], _runs(own, *first[self.runs[run, 1:].T]), self.weights[run], self.both_ways)
 
     def blocks_with_loops(self, risk: RiskSet) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """The `blocks`, followed by every self-loop if those are at risk."""

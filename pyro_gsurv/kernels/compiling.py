@@ -22,8 +22,8 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False
 
 def _compiled(function: Any, **options: Any) -> Any:
     """Numba would compile it again for each constant, and each width of integer, that another kernel calls it with."""
-    compiled = numba.njit(function, **_OPTIONS, **options)
-    if numba.extending.is_jitted(compiled):  # it is not under NUMBA_DISABLE_JIT
+    compiled: Any = numba.njit(function, **_OPTIONS, **options)
+    if hasattr(compiled, "get_call_template"):  # it has none under NUMBA_DISABLE_JIT
         resolve = compiled.get_call_template
         compiled.get_call_template = lambda arguments, keywords: resolve(tuple(map(_widened, arguments)), keywords)
     return compiled

@@ -52,18 +52,25 @@ def distances(u: np.ndarray, v: np.ndarray, position: np.ndarray) -> tuple[np.nd
 
 @inlined  # compiled on its own, it rounds differently before and after it has been cached
 def _add_softplus(
-    scale: float, factor: np.ndarray, near: np.ndarray, weight: float, wanted: bool, d_log: np.ndarray, pull: np.ndarray
-) -> tuple[float, float]:
-    """Sum ``log1p(scale * factor * near)``. If `wanted`, adds the log's slopes to `d_log` and `pull`, and sums them."""
-    total, slopes, large = 0.0, 0.0, 0
+    scale: float,
+    factor: np.ndarray,
+    near: np.ndarray,
+    weight: np.ndarray,
+    wanted: bool,
+    rate: np.ndarray,
+    d_log: np.ndarray,
+    pull: np.ndarray,
+) -> float:
+    """Add ``log1p(scale * factor * near)`` to `rate`. If `wanted`, add in the log's slopes, and sum them."""
+    slopes, large = 0.0, 0
     for j in range(0 if wanted else len(near)):
         x = scale * factor[j] * near[j]
-        total += small_log1p(x)
+        rate[j] += small_log1p(x)
         large += x > SERIES_LIMIT
     for j in range(len(near) if wanted else 0):
         x = scale * factor[j] * near[j]
-        slope = weight * x / (1 + x)
-        total += small_log1p(x)
+        slope = weight[j] * x / (1 + x)
+        rate[j] += small_log1p(x)
         slopes += slope
         d_log[j] += slope
         pull[j] += slope
@@ -71,8 +78,8 @@ def _add_softplus(
     for j in range(len(near) if large else 0):
         x = scale * factor[j] * near[j]
         if x > SERIES_LIMIT:
-            total += math.log1p(x) - small_log1p(x)
-    return weight * total, slopes
+            rate[j] += math.log1p(x) - small_log1p(x)
+    return slopes
 
 
 @vectorised
@@ -86,15 +93,22 @@ def _latent_sum(
     sending: np.ndarray,
     receiving: np.ndarray,
     position: np.ndarray,
+    stay: np.ndarray,
     d_sending: np.ndarray,
     d_receiving: np.ndarray,
     d_position: np.ndarray,
+    d_stay: np.ndarray,
 ) -> None:
     for run in range(len(runs)):
         u, a, b = runs[run, 0], runs[run, 1], runs[run, 2]
         distance, near, pull = scratch[0, : b - a], scratch[1, : b - a], scratch[2, : b - a]
+        weight, rate, of_run = scratch[3, : b - a], scratch[4, : b - a], weights[run]
         for j in range(b - a):
-            distance[j], pull[j] = TINY_SQUARE, 0.0
+            distance[j], pull[j], weight[j], rate[j] = TINY_SQUARE, 0.0, of_run, 0.0
+        if len(stay):
+            lows, highs, low, high = stay[0, a:b], stay[1, a:b], stay[0, u], stay[1, u]
+            for j in range(b - a):
+                weight[j] *= max(min(high, highs[j]) - max(low, lows[j]), 0.0)
         for d in range(len(position)):
             others, own = position[d, a:b], position[d, u]
             for j in range(b - a):
@@ -102,19 +116,27 @@ def _latent_sum(
         for j in range(b - a):
             distance[j] = math.sqrt(distance[j])
             near[j] = exp(-distance[j])
-        part, slopes = _add_softplus(
-            sending[u], receiving[a:b], near, weights[run], differentiate, d_receiving[a:b], pull
+        d_sending[u] += _add_softplus(
+            sending[u], receiving[a:b], near, weight, differentiate, rate, d_receiving[a:b], pull
         )
-        sums[run] = part
-        d_sending[u] += slopes
         if both_ways:
-            part, slopes = _add_softplus(
-                receiving[u], sending[a:b], near, weights[run], differentiate, d_sending[a:b], pull
+            d_receiving[u] += _add_softplus(
+                receiving[u], sending[a:b], near, weight, differentiate, rate, d_sending[a:b], pull
             )
-            sums[run] += part
-            d_receiving[u] += slopes
+        total = 0.0
+        for j in range(b - a):
+            total += weight[j] * rate[j]
+        sums[run] = total
         if not differentiate:
             continue
+        for end in range(len(stay)):  # the later low and the earlier high bound an overlap
+            others, d_others, own, sign, moved = stay[end, a:b], d_stay[end, a:b], stay[end, u], 2.0 * end - 1, 0.0
+            for j in range(b - a):
+                step = sign * of_run * rate[j] * (weight[j] != 0)
+                to_other = step * (sign * (own - others[j]) > 0)
+                d_others[j] += to_other
+                moved += step - to_other
+            d_stay[end, u] += moved
         for j in range(b - a):
             pull[j] /= distance[j]
         for d in range(len(position)):
@@ -133,7 +155,7 @@ def _run(
 
     def work(rows: slice, log_sending: np.ndarray, log_receiving: np.ndarray, *rest: np.ndarray) -> float:
         factors = np.exp(np.minimum([log_sending, log_receiving], MAX_LOG))
-        scratch = np.empty((3, len(log_sending)))
+        scratch = np.empty((5, len(log_sending)))
         _latent_sum(runs[rows], weights[rows], both_ways, differentiate, sums[rows], scratch, *factors, *rest)
         return 0.0
 
@@ -147,7 +169,8 @@ def _run(
 def latent_sum(runs: np.ndarray, weights: np.ndarray, both_ways: bool, *arrays: np.ndarray) -> tuple[float, Gradients]:
     """The weighted sum of ``softplus(sending[u] + receiving[v] - distance)`` over runs (u, first v, last v + 1).
 
-    `arrays` are sending, receiving, and the positions as (dimensions, nodes).
+    `arrays` are sending, receiving, the positions as (dimensions, nodes), and the stays. Those are two rows of lower
+    and upper ends, and a pair counts for the length of its overlap. With no rows, it counts for 1.
     """
     sums, gradients = _run(runs, weights, both_ways, True, arrays)
     return sums.sum(), gradients

@@ -107,7 +107,7 @@ def _record(schema: Schema, state: State, kind: int, u: int, v: int, edge: int) 
 
 @helper
 def _type_record(schema: Schema, state: State, types: int, u: int, v: int, edge: int) -> float:
-    """The events u→v of these types. A replicate that is given the dyad's record has that instead of its own."""
+    """The events u→v, summed over these types. A replicate that is given the dyad's record has that for its own."""
     given, events = position_in(schema.given_keys, u * len(schema.side) + v), 0.0
     record = schema.given_records[given] if given >= 0 else state.edge_record[max(edge, 0)]
     for k in range(len(record) - BY_TYPE if given >= 0 or edge >= 0 else 0):

@@ -80,7 +80,7 @@ def _timeline(network: TemporalNetwork, unit: float | None, tick: float) -> Time
         local = network.axis.decode(np.array([origin]))[0]
         midnight = -((local.minute * 60 + local.second) * 1e9 + local.microsecond * 1e3) / unit
     elif cycle := find_cycle(np.unique(time), line.tick):
-        day, midnight = cycle[0], cycle[1] - cycle[0]
+        day, midnight = float(cycle[0]), float(cycle[1] - cycle[0])
     daily = day > 0 and span / unit >= MIN_DAYS * day and tick / unit <= day / 4
     weekly = day > 0 and span / unit >= 7 * day and tick / unit <= 2 * day
     if daily or weekly:

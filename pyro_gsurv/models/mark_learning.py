@@ -44,7 +44,7 @@ def learn_marks(context: Context, events: np.ndarray, network: TemporalNetwork) 
         levels = (np.arange(WEIGHT_SAMPLE) + 0.5) / WEIGHT_SAMPLE
         samples = (events["weight"][own] if own.any() else events["weight"] for own in of_type.T)
         weights = np.array([np.quantile(sample, levels, method="inverted_cdf") for sample in samples])
-        marks = dataclasses.replace(marks, weights=weights)
+        marks = dataclasses.replace(marks, weights=weights, extra_types=0.0)
     if network.duration is None:
         return marks
     duration, is_censored = context.censored(events)

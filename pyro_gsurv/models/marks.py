@@ -105,7 +105,8 @@ def _types(sample: Sampler, data: Data) -> TypeChoice:
         *([] if covariates is None else [covariates.mT]),
     ]
     features = data.memo("type features", partial(_type_features, data.context))
-    return TypeChoice(torch.cat(rows, -2), features, sample("type_extra"))
+    is_weighted = data.context.design.marks.weights is not None  # and so each event has one type
+    return TypeChoice(torch.cat(rows, -2), features, 0.0 if is_weighted else sample("type_extra"))
 
 
 def _duration(sample: Sampler, data: Data) -> Duration:

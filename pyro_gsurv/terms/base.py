@@ -12,13 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
+from pyro_gsurv.data.intervals import Parts
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.dyads import BLOCK, TILE, Dyads
 from pyro_gsurv.history.history import dyad_covariates
 from pyro_gsurv.history.requests import Request
 from pyro_gsurv.history.views import View
 from pyro_gsurv.kernels import latent
-from pyro_gsurv.kernels.autograd import Compiled
+from pyro_gsurv.kernels.autograd import Compiled, array_of
 from pyro_gsurv.kernels.state import LONG_AGO
 from pyro_gsurv.parts import as_tensor
 from pyro_gsurv.terms.arrivals import arrivals
@@ -39,6 +40,9 @@ def softplus(predictor: torch.Tensor) -> torch.Tensor:
 
 
 MAX_EPOCHS = 100  # each costs as much as the whole base rate would
+MAX_ABSENCES = (
+    8  # per node, for the compiled sum. It is quadratic in them, where torch's is linear and ten times slower.
+)
 
 
 class _Segments(NamedTuple):
@@ -224,11 +228,35 @@ class LatentRate(Term):
         return self._integral(self._replaced_segments(view))
 
     def dyad_integral(self, dyads: Dyads) -> torch.Tensor:
-        return self._integral(self._segments(dyads))
+        total = self._integral(self._segments(dyads))
+        for term in self._epochs() if self._sums_stays else ():
+            stays, times = term._stays(dyads)
+            total = total + term._compiled_sum(stays, self.setting.exposure(self.calendar).at(times))
+        return total
 
     @property
     def sums_dyads_in_torch(self) -> bool:
-        return not self._is_plain or self._is_restricted or not self.offset.is_cpu
+        context = self.setting.context
+        comes_and_goes = len(context.availability.away.low) > MAX_ABSENCES * len(context.risk)
+        return not self._is_plain or context.risk.pairs is not None or comes_and_goes or not self.offset.is_cpu
+
+    @property
+    def _sums_stays(self) -> bool:
+        """Whether the compiled sum goes over pairs of stays, which `_segments` then leaves out."""
+        return self._is_restricted and not self.sums_dyads_in_torch
+
+    def _stays(self, dyads: Dyads) -> tuple[Dyads, torch.Tensor]:
+        """The dyads with a node for each stay, and those stays' entries and exits as two rows."""
+        whole = Parts.of(self._span[0], np.full(len(dyads.order), self._span[1]))
+        position, *times = whole.without(self.setting.context.availability.absent, dyads.order)
+        return dyads.repeated(position), as_tensor(np.array(times))
+
+    def _stay_segments(self, dyads: Dyads) -> _Segments:
+        """The total rate steps up at each entry and down at each exit, by minus the integral's derivative there."""
+        stays, times = self._stays(dyads)
+        arrays = map(array_of, self._ordered(stays.order, times))
+        steps = -latent.latent_sum(stays.runs, stays.weights, stays.both_ways, *arrays)[1](np.ones(()))[-1]
+        return _Segments(as_tensor(steps), times, torch.full_like(times, self._span[1]))
 
     @property
     def _is_restricted(self) -> bool:
@@ -238,7 +266,8 @@ class LatentRate(Term):
 
     def compensator(self, view: View, times: torch.Tensor) -> torch.Tensor:
         total = torch.zeros_like(times)
-        for segments in (*self._segments(view.context.dyads), *self._replaced_segments(view)):
+        stays = [term._stay_segments(view.context.dyads) for term in self._epochs() if self._sums_stays]
+        for segments in (*self._segments(view.context.dyads), *stays, *self._replaced_segments(view)):
             rate, low, high = (as_tensor(column).reshape(-1) for column in segments)
             total += self.setting.exposure(self.calendar).accumulate(rate, low, high, times)
         return total
@@ -258,7 +287,8 @@ class LatentRate(Term):
     def _epoch_segments(self, dyads: Dyads) -> Iterator[_Segments]:
         context = self.setting.context
         if not self.sums_dyads_in_torch:
-            yield _Segments(self._compiled_sum(dyads), *self._span)
+            if not self._sums_stays:
+                yield _Segments(self._compiled_sum(dyads), *self._span)
             dyads = dyads._replace(runs=dyads.runs[:0])
         for u, v, weight in dyads.blocks_with_loops(context.risk):
             if not len(u):
@@ -298,19 +328,19 @@ class LatentRate(Term):
         for (u, v, low, high), term in itertools.product(cancelled, self._epochs()):
             yield _Segments(-term._rates(u, v), low.clamp(*term._span), high.clamp(*term._span))
 
-    def _ordered(self, nodes: np.ndarray) -> list[torch.Tensor]:
+    def _ordered(self, nodes: np.ndarray, stays: torch.Tensor | None = None) -> list[torch.Tensor]:
         """These nodes' parameters, as `latent.latent_sum` takes them."""
         context, order = self.setting.context, torch.from_numpy(nodes)
         position = self.offset.new_zeros(len(context.risk), 0) if self.position is None else self.position
         sending, receiving, position = (x.index_select(0, order) for x in (*self.ends(context), position))
-        return [sending, receiving, position.T]
+        return [sending, receiving, position.T, position.T[:0].detach() if stays is None else stays]
 
-    def _compiled_sum(self, dyads: Dyads) -> torch.Tensor:
+    def _compiled_sum(self, dyads: Dyads, stays: torch.Tensor | None = None) -> torch.Tensor:
         def in_torch(*parameters: torch.Tensor) -> torch.Tensor:
             return _plain_run_sums(dyads, *parameters) @ torch.from_numpy(dyads.weights)
 
         compiled = partial(latent.latent_sum, dyads.runs, dyads.weights, dyads.both_ways)
-        return Compiled.apply(compiled, in_torch, *self._ordered(dyads.order))
+        return Compiled.apply(compiled, in_torch, *self._ordered(dyads.order, stays))
 
     def _run_sums(self, dyads: Dyads) -> torch.Tensor:
         """The sum of the allowed dyads' rates in each run."""
@@ -378,12 +408,14 @@ class LatentRate(Term):
 
 
 def _plain_run_sums(
-    dyads: Dyads, sending: torch.Tensor, receiving: torch.Tensor, position: torch.Tensor
+    dyads: Dyads, sending: torch.Tensor, receiving: torch.Tensor, position: torch.Tensor, stays: torch.Tensor
 ) -> torch.Tensor:
     """The twin of the compiled sums, from the parameters as `LatentRate._ordered` gives them."""
     sums = sending.new_zeros(len(dyads.runs))
     for u, v, run in dyads._replace(order=np.arange(len(dyads.order)), weights=np.arange(len(sums))).blocks():
         rates = softplus(sending[u] + receiving[v] - euclidean(position.T[u], position.T[v]))
+        if len(stays):
+            rates = rates * (stays[1, u].minimum(stays[1, v]) - stays[0, u].maximum(stays[0, v])).relu()
         sums = sums.index_add(0, torch.from_numpy(run), rates)
     return sums
 
