@@ -181,7 +181,8 @@ def test_the_command_reads_scores_and_simulates_marks(tmp_path):
     def gsurv(*arguments):
         assert command.main([*map(str, arguments), "--quiet"]) == 0
 
-    paths = {name: tmp_path / f"{name}.csv" for name in ("log", "days", "stays", "scores", "replicates")}
+    paths = {name: tmp_path / f"{name}.csv" for name in ("log", "days", "stays")}
+    paths |= {name: tmp_path / f"{name}.parquet" for name in ("scores", "replicates")}
     for name, table in (("log", daytime()), ("days", pd.DataFrame(DAYS, columns=["start", "end"])), ("stays", STAYS)):
         table.to_csv(paths[name], index=False)
     flags = ["--type", "type", "--duration", "duration", "--weight", "weight", "--observed", paths["days"]]
@@ -190,6 +191,6 @@ def test_the_command_reads_scores_and_simulates_marks(tmp_path):
     fit = gs.load(tmp_path / "out" / "fit.gsurv", progress=False)
     pd.testing.assert_frame_equal(fit.network.to_frame(), NETWORK.to_frame())
     gsurv("score", tmp_path / "out" / "fit.gsurv", paths["log"], "--out", paths["scores"])
-    np.testing.assert_allclose(pd.read_csv(paths["scores"])["intensity"], fit.score(daytime())["intensity"], 1e-5)
+    np.testing.assert_allclose(pd.read_parquet(paths["scores"])["intensity"], fit.score(daytime())["intensity"], 1e-5)
     gsurv("simulate", tmp_path / "out" / "fit.gsurv", "--out", paths["replicates"])
     assert gs.read_events(paths["replicates"], presence=STAYS, **MARKS).types == ("call", "text")

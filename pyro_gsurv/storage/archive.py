@@ -23,7 +23,7 @@ import numpy as np
 
 from pyro_gsurv.resources import require_memory
 
-FORMAT, VERSION = "pyro_gsurv fit", 5
+FORMAT, VERSION = "pyro_gsurv fit", 6
 FIRST_WITH_DIGESTS = 2  # format 1 has only the zip's checksums
 
 
