@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import pyro_gsurv as gs
-from pyro_gsurv.cli import command
+from pyro_gsurv.cli import command, inputs
 
 load = gs.TemporalNetwork.from_frame
 MODELS = [
@@ -190,7 +190,23 @@ def test_the_command_reads_scores_and_simulates_marks(tmp_path):
     gsurv("fit", paths["log"], "--out", tmp_path / "out", "--presence", paths["stays"], *flags, *quick)
     fit = gs.load(tmp_path / "out" / "fit.gsurv", progress=False)
     pd.testing.assert_frame_equal(fit.network.to_frame(), NETWORK.to_frame())
+    before, _, after = (tmp_path / "out" / "report.html").read_text("utf-8").partition("marks-table")
+    assert "call, against all types" in after and "against all types" not in before  # it is no hazard ratio
     gsurv("score", tmp_path / "out" / "fit.gsurv", paths["log"], "--out", paths["scores"])
     np.testing.assert_allclose(pd.read_parquet(paths["scores"])["intensity"], fit.score(daytime())["intensity"], 1e-5)
     gsurv("simulate", tmp_path / "out" / "fit.gsurv", "--out", paths["replicates"])
     assert gs.read_events(paths["replicates"], presence=STAYS, **MARKS).types == ("call", "text")
+
+
+def test_the_command_merges_runs_and_simulates_ticks(tmp_path):
+    frame = logs.conversations(ties=False).round()
+    pd.concat([frame, frame.iloc[::2].eval("time = time + 1")]).to_csv(tmp_path / "log.csv", index=False)
+    fit = logs.fit(MODELS[0], gs.read_events(tmp_path / "log.csv").merge_runs(durations=True))
+    with pytest.warns(UserWarning, match="Preprocessing left"):
+        read = inputs.read_log(tmp_path / "log.csv", run_durations=True)
+    pd.testing.assert_frame_equal(read.to_frame(), fit.network.to_frame())
+    fit.save(tmp_path / "fit.gsurv")
+    out = tmp_path / "ticks.parquet"
+    assert command.main(["simulate", str(tmp_path / "fit.gsurv"), "--ticks", "--seed", "0", "--out", str(out)]) == 0
+    ticks = pd.read_parquet(out).query("replicate == replicate.min()")
+    assert ticks["time"].tolist() == fit.simulate(seed=0)[0].to_ticks().time.tolist()

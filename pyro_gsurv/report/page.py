@@ -51,6 +51,7 @@ def render(
         has_intervals=fit.posterior.size > 1,
         level=f"{100 * study.level:g}%",
         terms={name: term.label for name, term in zip(intensity.names, intensity.terms, strict=True)},
+        marks=[mark.name for mark in intensity.marks],
         has_replies=any(clock.trigger == "reply" for clock in intensity.request.clocks),
         half_lives={name: line.describe(life) for name, life in fit.context.half_lives.items()},
         cycles=["time of day"] * line.daily + ["day of the week"] * line.weekly,

@@ -40,6 +40,9 @@ STATISTICS = {
     "motifs": "Patterns of three events in quick succession, such as a message, its answer and another",
     "triangles": "Sets of three nodes that have all had contact",
     "runs": "How many ticks of the clock in a row a pair has events",
+    "types": "The events of each type",
+    "type_pairs": "How often each type follows each, between the same two nodes",
+    "durations": "How long events last",
 }
 BASELINES = {
     "Recency": "Picks whoever the source had contact with most recently",

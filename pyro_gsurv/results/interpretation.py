@@ -20,10 +20,12 @@ EFFECT_COLUMNS = ["term", "effect", "mean", "sd", "low", "high", "ratio"]
 RATIO_COLUMNS = ["term", "feature", "piece", "elapsed", "ratio", "ratio_low", "ratio_high"]
 
 
-def by_term(posterior: Posterior, ask: Callable[[Term, Any], Any]) -> Iterator[tuple[str, list[Any]]]:
+def by_term(
+    posterior: Posterior, ask: Callable[[Term, Any], Any], with_marks: bool = False
+) -> Iterator[tuple[str, list[Any]]]:
     """Each term's name, and its answer in every draw, if it has one. `ask` is also given the first draw's answer."""
     intensities = posterior.intensities()
-    for number, name in enumerate(intensities[0].all_names):
+    for number, name in enumerate(intensities[0].all_names if with_marks else intensities[0].names):
         answers: list[Any] = []
         for intensity in intensities:
             with intensity.weights_in_place():
@@ -69,7 +71,7 @@ def hazard_ratios(posterior: Posterior, level: float) -> pd.DataFrame:
 
 def effects(posterior: Posterior, level: float) -> pd.DataFrame:
     context, tables = posterior.context, []
-    for name, draws in by_term(posterior, lambda term, first: term.ratios(first)):
+    for name, draws in by_term(posterior, lambda term, first: term.ratios(first), with_marks=True):
         statistics = map(context.design.statistic, draws[0].statistics)
         words = [one.words(context.timeline.describe, context.risk.directed, draws[0].of_node) for one in statistics]
         logs = np.stack([ratios.overall for ratios in draws])
