@@ -123,9 +123,9 @@ def planted():
 def shuffled():
     """The share of effects of one type on another, or on the rate, whose 90% interval excludes 0."""
     rows = {}
-    for name, network, seeds in (("copenhagen", copenhagen(), 3), ("planted", follows(), 10)):
+    for name, network, seeds in (("copenhagen", copenhagen(), 6), ("planted", follows(), 10)):
         tables = []
-        for seed in range(seeds):
+        for seed in range(100, 100 + seeds):  # the prior was chosen on lower ones
             frame = network.to_frame()
             frame["type"] = np.random.default_rng(seed).permutation(frame["type"])
             tables.append(fitted(gs.TemporalNetwork.from_frame(frame, type="type")).effects())

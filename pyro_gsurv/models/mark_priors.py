@@ -14,7 +14,8 @@ RECIPES = {
         "Normal(log share in training, 1): a type's log odds, between strangers",
         lambda context, axes: dist.Normal(as_tensor(context.design.marks.shares).log(), as_tensor(1.0)),
     ).over("type"),
-    "type_prompt_scale": log_normal(0.7, 0.7, "how much types sway each other").over("prompt", infer=HOLD),
+    # It is wide enough to fall near 0. Otherwise the fitted half-life picks out noise, and shuffled types show effects.
+    "type_prompt_scale": log_normal(0.3, 1.5, "how much types sway each other").over("prompt", infer=HOLD),
     "type_prompts": normal(1, "times its scale: the effect of a type just before").over(
         "prompt", "earlier_type", "type"
     ),
