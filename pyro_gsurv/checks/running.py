@@ -15,6 +15,7 @@ from pyro_gsurv.checks.busy import busy_extremeness
 from pyro_gsurv.checks.measuring import Choices, Measurement, Measurer, measurer
 from pyro_gsurv.checks.result import Check
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.data.checking import with_inferred_loops
 
 _EXTREMENESS = {
     "number": comparison.number_extremeness,
@@ -126,11 +127,12 @@ def _as_network(replicate: TemporalNetwork | pd.DataFrame, observed: TemporalNet
     network = observed._unsorted(replicate)
     if len(network):
         network = network._sorted()
-    return replace(
+    network = replace(
         network,
         raw_start=observed.raw_start,
         raw_end=observed.raw_end,
         # Events at the very start are history if the observed network's are, as after a split.
         n_past=int(np.searchsorted(network.time, observed.raw_start, "right" if observed.starts_open else "left")),
         infer_loops=not observed.bipartite,
-    )._with_inferred_loops()
+    )
+    return with_inferred_loops(network)

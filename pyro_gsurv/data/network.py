@@ -7,21 +7,21 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import conversions, lasting
-from pyro_gsurv.data.cells import name_rows, pick, show
+from pyro_gsurv.data.cells import pick, show
+from pyro_gsurv.data.checking import refuse_events, refuse_outside, with_inferred_loops, without_overlaps
 from pyro_gsurv.data.describing import describe
 from pyro_gsurv.data.doubts import Doubts
 from pyro_gsurv.data.events import MAX_TYPES
 from pyro_gsurv.data.false_grids import refuse_false_grid
 from pyro_gsurv.data.frames import TimeOptions, add_dyads, add_pairs
 from pyro_gsurv.data.gaps import refuse_strays, warn_of_holes
-from pyro_gsurv.data.grid import off_grid
 from pyro_gsurv.data.labels import canonical_order
 from pyro_gsurv.data.log import EventLog, run_starts
 from pyro_gsurv.data.marks import read_marks, type_numbers
 from pyro_gsurv.data.presence import FIRST_LAST, add_presence, add_watched, first_to_last
 from pyro_gsurv.data.risk import RiskSet
 from pyro_gsurv.data.rows import describe_columns, one_event_a_row
-from pyro_gsurv.data.times import TimeAxis, show_length, show_time
+from pyro_gsurv.data.times import TimeAxis, show_time
 from pyro_gsurv.display import html_table
 
 _EVENT_FIELDS = ("source", "target", "time", "count", "by_type", "duration", "weight")
@@ -169,7 +169,8 @@ class TemporalNetwork(EventLog):
             + (_MONTHS if period == "month" else ())
             + ((("lengths", f"were read in the unit {duration_unit!r}"),) if duration_unit else ()),
         )
-        whole = rows._checked(times.index)._without_overlaps(times.index, overlaps == "merge")._sorted()
+        refuse_outside(rows, times.index)
+        whole = without_overlaps(rows, times.index, overlaps == "merge")._sorted()
         first, stop = whole._index(whole.raw_start, "left"), whole._index(whole.raw_end, "right")
         if first >= stop:
             raise ValueError(
@@ -419,12 +420,15 @@ class TemporalNetwork(EventLog):
         last = self.time[-1] if len(self.time) else self.raw_start
         # A timestamp is either history or modelled, so nothing may join one that is history.
         early = (added.time < max(last, self.raw_start)) | np.isin(added.time, self.time[: self.n_past][-1:])
-        added._refuse(early, rows, "is not later than this network. To merge logs, concatenate their frames.")
-        added._checked(rows)._without_overlaps(rows)
+        refuse_events(added, early, rows, "is not later than this network. To merge logs, concatenate their frames.")
+        refuse_outside(added, rows)
+        without_overlaps(added, rows)
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(self, name), getattr(added, name)]) for name in self._event_fields()
         }
-        network = replace(added, **joined)._checked(None)._without_overlaps(None)._sorted()._select(slice(None))
+        network = replace(added, **joined)
+        refuse_outside(network, None)
+        network = without_overlaps(network, None)._sorted()._select(slice(None))
         if end is not None:
             return replace(network, raw_end=max(network.raw_end, self.axis.encode(end)[0].item())).between(end=end)
         if rows is not None and len(rows) and risk.watched is None:
@@ -495,7 +499,7 @@ class TemporalNetwork(EventLog):
     def _select(self, rows: slice | np.ndarray, **changes: Any) -> "TemporalNetwork":
         """Keep some events, and forget the nodes and self-loops that only the others reveal."""
         events = {name: getattr(self, name)[rows] for name in self._event_fields()}
-        network = replace(self, **(events | changes))._with_inferred_loops()
+        network = with_inferred_loops(replace(self, **(events | changes)))
         if self.infer_presence:
             network = replace(network, risk=first_to_last(network))
         if self.declared is None:
@@ -503,10 +507,6 @@ class TemporalNetwork(EventLog):
         known = self.declared.copy()
         known[network.source] = known[network.target] = True
         return network if known.all() else network._with_nodes(np.flatnonzero(known))
-
-    def _with_inferred_loops(self) -> "TemporalNetwork":
-        loops = bool((self.source == self.target).any()) if self.infer_loops else self.risk.self_loops
-        return self if loops == self.risk.self_loops else replace(self, risk=replace(self.risk, self_loops=loops))
 
     def _with_nodes(self, nodes: np.ndarray) -> "TemporalNetwork":
         risk, renumbered = self.risk.take(nodes)
@@ -529,25 +529,6 @@ class TemporalNetwork(EventLog):
         for name in [name for name in self._event_fields() if name not in merged]:
             merged[name] = (np.maximum if name == "duration" else np.add).reduceat(getattr(self, name)[order], first)
         return replace(network, **merged)
-
-    def _without_overlaps(self, rows: pd.Index | None, merge: bool = False) -> "TemporalNetwork":
-        """Refuse events that overlap on a dyad, or give them the same start and duration. They need not be sorted."""
-        network = self
-        if self.duration is not None and len(self.time):
-            time, duration, union = lasting.overlaps(self)
-            is_moved = (time != self.time) | (duration != self.duration)
-            if merge:
-                note = ("merged", f"{len(union):,} rows into {union.max() + 1:,} events, where they overlap on a dyad")
-                network = replace(self, time=time, duration=duration, provenance=(*self.provenance, note))
-            else:
-                remedy = "Pass overlaps='merge' to make one event of such rows, or correct them."
-                self._refuse(np.isin(union, union[is_moved]), rows, f"overlaps another of its dyad. {remedy}", union)
-        if self.weight is not None and self.by_type is not None:
-            keys = [self.risk.dyad_key(self.source, self.target), network.time]
-            events = pd.Series(self.type_sets(self.types)).groupby(keys)
-            problem = "has several types, and so cannot have one weight. Set their times apart, or leave out weight=."
-            self._refuse(events.transform("nunique").to_numpy() > 1, rows, problem, events.ngroup().to_numpy())
-        return network
 
     def _one_event_a_row(self, df: pd.DataFrame) -> pd.DataFrame:
         """Give each target that a row lists a row of its own."""
@@ -575,37 +556,6 @@ class TemporalNetwork(EventLog):
             raw_end=time.max().item() if len(df) else self.raw_end,
             declared=np.zeros(len(risk), bool),
         )
-
-    def _checked(self, rows: pd.Index | None) -> "TemporalNetwork":
-        """Refuse events, up to the window's end, that are outside the risk set or off the declared grid."""
-        risk, kept = self._with_inferred_loops().risk, self.time <= self.raw_end
-        if risk.watched is not None:
-            unwatched = kept & ~(risk.is_watched(self.time) & (self.time <= risk.watched[-1, 1]))
-            self._refuse(unwatched, rows, "is outside the watched time. Add its stretch to observed=, or remove it.")
-        always = replace(risk, entry=None, exit=None, away=None)
-        steps = [
-            (replace(always, pairs=None), "self-loops are not at risk. Check self_loops= and pairs="),
-            (always, "its dyad is not among the allowed pairs. Add it to pairs="),
-        ]
-        if not self.infer_presence:
-            steps.append((risk, "one of its nodes has not entered yet, or has left. Correct presence="))
-        for rule, reason in steps:
-            outside = kept & ~rule.contains(self.source, self.target, self.time)
-            self._refuse(outside, rows, f"is outside the risk set: {reason}, or remove the event.")
-        if self.declared_tick and len(self.time):
-            grid = f"{show_length(self.axis, self.declared_tick)} from {show_time(self.axis, self.time.min())}"
-            off = kept & off_grid(self.time, self.declared_tick)
-            self._refuse(off, rows, f"is off the grid of {grid}. Round the times, or check tick= and period=.")
-        return self
-
-    def _refuse(self, bad: np.ndarray, rows: pd.Index | None, problem: str, group: np.ndarray | None = None) -> None:
-        """If events are bad by `group`, the first one's are named first."""
-        if bad.any():
-            i = bad.argmax()
-            named = np.flatnonzero(bad) if group is None else np.r_[np.flatnonzero(group == group[i]), *bad.nonzero()]
-            dyad = f"from {show(self.nodes[self.source[i]])} to {show(self.nodes[self.target[i]])}"
-            place = "" if rows is None else f" ({name_rows(rows[named].unique())})"
-            raise ValueError(f"The event {dyad} at {show_time(self.axis, self.time[i])}{place} {problem}")
 
     def _event_columns(self, df: pd.DataFrame) -> dict[str, pd.Series]:
         names = ["source", "target", "time", *(name for name in ("count", *self.marks) if name in df)]
