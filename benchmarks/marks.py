@@ -169,23 +169,22 @@ def reached(network, chance, rng, epidemics=200):
     return is_infected.sum(0).mean()
 
 
-def epidemic():
+def _epidemic(network):
     """At the chance that infects half of the log's people, found by bisection."""
-    network, rng, (low, high) = LASTING["conference"](), np.random.default_rng(0), (1e-3, 0.5)
+    rng, (low, high) = np.random.default_rng(0), (1e-3, 0.9)
     for _ in range(9):
         chance = np.sqrt(low * high)
         low, high = (chance, high) if reached(network, chance, rng, 2000) < len(network.nodes) / 2 else (low, chance)
-    in_log = reached(network, chance, rng, 5000)
-    in_replicates = [reached(one, chance, rng) for one in fitted(network).simulate(REPLICATES, seed=0)]
-    return pd.Series(
-        {
-            "chance": chance,
-            "log": in_log,
-            "replicates": np.mean(in_replicates),
-            "sd": np.std(in_replicates),
-            "ratio": np.mean(in_replicates) / in_log,
-        }
-    )
+    row = {"chance": chance, "log": np.mean([reached(network, chance, rng, 2000) for _ in range(20)])}
+    for seed in range(3):
+        replicates = fitted(network, seed=seed).simulate(REPLICATES, seed=seed)
+        ratios = np.array([reached(one, chance, rng) for one in replicates]) / row["log"]
+        row |= {f"replicates over log, seed {seed}": ratios.mean()}
+    return row | {"standard error of each": ratios.std() / np.sqrt(REPLICATES)}
+
+
+def epidemic():
+    return pd.DataFrame({name: _epidemic(LASTING[name]()) for name in ("conference", "workplace", "village")})
 
 
 def nights():

@@ -373,6 +373,7 @@ def mark_statistic(world, events, name, u, v, now):
 
     pair = [event for event in both if set(event[:2]) == {u, v}]
     lengths = [world.mark(*event).duration for event in pair if event[:2] == (u, v)]
+    last = max((t for _, _, t in pair), default=None)
     sent = [sum(amount(a, b, t, t) for a, b, t in both if a == node) for node in (u, v)]
     return {
         "volume": lambda: sum(amount(a, b, t, t) for a, b, t in both if (a, b) == (u, v)),
@@ -386,6 +387,9 @@ def mark_statistic(world, events, name, u, v, now):
             len(world.mark(*one).types & set(types)) for one in both if one[:2] == (v, u)
         ),
         "lengths": lambda: (sum(2 * length / (length + 1) for length in lengths) + 5) / (len(lengths) + 5),
+        "last_length": lambda: max(
+            (min(world.mark(*event).duration, now - last or math.inf) for event in pair if event[2] == last), default=0
+        ),
     }[kind]()
 
 

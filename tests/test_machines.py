@@ -63,9 +63,10 @@ def test_the_package_runs_where_no_cache_folder_can_be_made(tmp_path):
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("NUMBA_", "XDG_", "MPL"))}
     script = (
         "import pyro_gsurv as gs, numpy as np\n"
-        "from pyro_gsurv.kernels.state import position_in\n"
+        "from pyro_gsurv.kernels.picking import decayed_sums\n"
         "from pyro_gsurv.inference.diagnostics import mixing\n"
-        "print(gs.__file__, position_in(np.arange(5), 3), *mixing(np.arange(8.0).reshape(2, 4, 1)))"
+        "decayed_sums(np.zeros(3), np.zeros(3), np.ones(3), 1.0, sums := np.empty(3))\n"
+        "print(gs.__file__, int(sums[-1]), *mixing(np.arange(8.0).reshape(2, 4, 1)))"
     )
     homes = dict.fromkeys(("HOME", "USERPROFILE", "LOCALAPPDATA"), str(tmp_path / "home"))
     done = subprocess.run(

@@ -142,6 +142,21 @@ def test_a_covariates_effect_on_censored_durations_is_recovered():
     assert found == pytest.approx(np.log(3), abs=0.25)
 
 
+@pytest.mark.parametrize("is_planted", [True, False])
+def test_long_events_that_are_followed_up_more_often_are_found(is_planted):
+    rng, n = np.random.default_rng(0), 1200
+    source, is_long = rng.integers(10, size=n), rng.random(n) < 0.5
+    frame = pd.DataFrame({"source": source, "target": (source + rng.integers(1, 5, n)) % 10})
+    frame = frame.assign(time=rng.uniform(0, 3000, n), duration=rng.uniform(0.5, 1, n) * np.where(is_long, 0.1, 0.01))
+    again = frame[rng.random(n) < (np.where(is_long, 0.6, 0.1) if is_planted else 0.35)]
+    waits = again["duration"] + rng.exponential(0.3, len(again))
+    again = again.assign(time=again["time"] + waits, duration=rng.permutation(frame["duration"])[: len(again)])
+    network = gs.TemporalNetwork.from_frame(pd.concat([frame, again]), duration="duration", overlaps="merge")
+    effects = logs.fit(gs.MultiClock(dimensions=0, calendar=False, clocks=("pair",)), network, "svi").effects()
+    found = effects.set_index(["term", "effect"]).loc["follow-up", "length of pair's last event"]
+    assert found["low"] > 0.5 if is_planted else found["low"] < 0 < found["high"]
+
+
 def test_top_links_of_a_type_are_its_highest_scores(poisson):
     dyads = pd.DataFrame([(u, v) for u, v in np.ndindex(6, 6) if u != v], columns=["source", "target"])
     scores = poisson.score(dyads.assign(time=280.0, type="call"))["intensity"]

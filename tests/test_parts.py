@@ -80,7 +80,7 @@ def test_every_built_in_part_conforms(name):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_built_in_statistic_conforms(kind):
-    feature = gs.Feature(kind, 2.0, types="a" if KINDS[kind].of_marks and kind != "lengths" else None)
+    feature = gs.Feature(kind, 2.0, types="a" if KINDS[kind].of_marks and "length" not in kind else None)
     assert gs.conformance(feature, contexts=[MARKED if KINDS[kind].of_marks else DIRECTED[0]])["passed"].all()
 
 

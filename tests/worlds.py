@@ -160,7 +160,7 @@ def with_marks(world, rng, options):
             {"after_reverse": (["c"], False), "after_receiving": (["a"], False)} if world.kind == "directed" else {}
         )
     counted |= {"reverse_type_record": (["a", "c"], False)} if has_types else {}
-    counted |= {"lengths": (None, False)} if lasts else {}
+    counted |= dict.fromkeys(["lengths", "last_length"], (None, False)) if lasts else {}
     names = tuple(f"marked {kind}" for kind in counted)
     features = {name: (kind, 1.5, math.inf, 0.0, 0.7) for name, kind in zip(names, counted, strict=True)}
     types, terms = ("a", "b", "c") * has_types, world.terms

@@ -16,6 +16,7 @@ from pyro_gsurv.kernels.codes import (
     EVENTS,
     FOLLOW_UPS,
     IN,
+    LAST_LENGTH,
     LATEST,
     LENGTHS,
     LONGEST,
@@ -124,6 +125,7 @@ def _add_marks(schema: Schema, state: State, u: int, v: int, edge: int, event: A
     if schema.lasts:
         until = state.edge_busy[edge] = compiled_busy_until(event.time, event.duration, schema.tick, schema.rest)
         state.edge_record[edge, LENGTHS] += 2 * event.duration / (event.duration + schema.typical_length)
+        state.edge_record[edge, LAST_LENGTH] = event.duration
         for node in (u, v):
             state.node_time[node, BUSY] = max(state.node_time[node, BUSY], until)
             state.node_time[node, LONGEST] = max(state.node_time[node, LONGEST], event.duration + schema.rest)

@@ -17,9 +17,9 @@ ALL_TYPES = -1  # as a set, with a bit for each
 ANY = -1
 """In place of a source or a target: every one."""
 
-FOLLOW_UPS, REPLIES, EVENTS, LENGTHS, BY_TYPE = range(5)
-"""A dyad's record: its quick follow-ups, its quick replies, all its events, and how long those lasted. Its
-number of events of each type follows, from `BY_TYPE` on."""
+FOLLOW_UPS, REPLIES, EVENTS, LENGTHS, LAST_LENGTH, BY_TYPE = range(6)
+"""A dyad's record: its quick follow-ups, its quick replies, all its events, how long those lasted, and how long the
+last did. Its number of events of each type follows, from `BY_TYPE` on."""
 
 
 class Code(IntEnum):
@@ -41,6 +41,7 @@ class Code(IntEnum):
     PAIR_TYPE = auto()
     NODE_TYPE = auto()
     LENGTHS = auto()
+    LAST_LENGTH = auto()
     TYPE_RECORD = auto()
     PRODUCT = auto()
     SAME = auto()

@@ -44,7 +44,7 @@ def vectorised(function: Any) -> Any:
 
 
 def helper(function: Any) -> Any:
-    """Only compiled code may call it. The code that would take its arguments from Python is most of a compilation."""
+    """Only compiled code may call it: a call from Python crashes. Taking Python's arguments is slow to compile."""
     return cached(_compiled(function, no_cpython_wrapper=True))
 
 

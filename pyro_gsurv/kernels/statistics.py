@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pyro_gsurv.kernels.codes import BY_TYPE, DEGREE, EVENTS, IN, LENGTHS, OUT, REPLIES, Code
+from pyro_gsurv.kernels.codes import BY_TYPE, DEGREE, EVENTS, IN, LAST_LENGTH, LENGTHS, OUT, REPLIES, Code
 from pyro_gsurv.kernels.compiling import helper, inlined
 from pyro_gsurv.kernels.covariates import covariate
 from pyro_gsurv.kernels.state import (
@@ -127,8 +127,18 @@ def _pair_type(schema: Schema, state: State, row: Any, edge: int, time: float) -
 
 
 @inlined
+def _last_length(schema: Schema, state: State, edge: int, time: float) -> float:
+    """Of the pair's latest event, over the median. A spell that it opens knows all of it; others, what has passed."""
+    length, latest = 0.0, pair_time(state.edge_time, edge)
+    for own in (edge, reverse(edge)):
+        if state.edge_time[own] == latest:
+            length = max(length, state.edge_record[own, LAST_LENGTH])
+    return (min(length, time - latest) if time > latest else length) / schema.typical_length
+
+
+@inlined
 def _node_type(schema: Schema, state: State, row: Any, u: int, edge: int, time: float) -> float:
-    """Likewise for the node's latest event, unless that was on this half-edge's pair. It decays from the start."""
+    """As `_pair_type`, for the node's latest event, unless it was on this half-edge's pair. Decays from the start."""
     sent, received, latest = state.node_types[u, OUT], state.node_types[u, IN], state.node_time[u, DEGREE]
     types = sent if row.way == OUT else received if row.way == IN else sent | received
     if not types & row.types or (edge >= 0 and pair_time(state.edge_time, edge) == latest):
@@ -179,6 +189,8 @@ def _raw(schema: Schema, state: State, row: Any, cap: float, u: int, v: int, edg
         return 0.0
     if code == Code.PAIR_TYPE:
         return _pair_type(schema, state, row, edge, time)
+    if code == Code.LAST_LENGTH:
+        return _last_length(schema, state, edge, time)
     latest = pair_time(state.edge_time, edge)
     if code == Code.VOLUME:
         return _decayed(state.edge_sum[edge, h], schema.decay[h], time - latest)

@@ -18,7 +18,7 @@ from pyro_gsurv.models.data import Data
 from pyro_gsurv.models.priors import Axes, Recipe
 from pyro_gsurv.models.sampling import Model, Sampler
 from pyro_gsurv.process.distribution import NetworkProcess
-from pyro_gsurv.statistics.features import INDICATOR, Feature
+from pyro_gsurv.statistics.features import INDICATOR, RECORD_OF_LENGTHS, Feature
 from pyro_gsurv.terms.hazards import PiecewiseConstant
 from pyro_gsurv.terms.marks import Duration, TypeChoice
 from pyro_gsurv.terms.term import Term
@@ -34,8 +34,10 @@ MIXES = {  # the counts of a type that can favour it
     "bipartite": ("type_record", "source_out", "target_in"),
 }
 PROMPT_SCALES = 3  # half-lives, from the shortest gaps to the longest prompts
-LENGTH_FEATURES = ("volume_lasting", "volume_short", "reverse_volume_short", "source_degree_short")
-RECORD_OF_LENGTHS = Feature("lengths", center=math.log(2), scale=0.1)  # about its mean and spread
+LENGTH_FEATURES = (
+    *("volume_lasting", "volume_short", "reverse_volume_short"),
+    *("source_degree_short", "target_degree_short", "source_degree_lasting", "target_degree_lasting"),
+)
 _DEFAULT_PRIORS = Model()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.models.priors import Axes
-from pyro_gsurv.statistics.features import INDICATOR, Feature
+from pyro_gsurv.statistics.features import INDICATOR, LAST_LENGTH, RECORD_OF_LENGTHS, Feature
 from pyro_gsurv.terms.broadcast import MAX_SIZE
 
 MIN_BROADCAST_SHARE = 0.01  # fewer events in messages with several recipients are ties by chance
@@ -111,6 +111,7 @@ def labels(context: Context, wanted: Sequence[str], broadcasts: bool, features: 
     clocks = [clock for clock, possible in applies.items() if possible and clock in wanted]
     types = list(design.marks.modelled_types)
     found: Axes = {dimension: list(names) for dimension, names in BY_KIND[risk.kind].items()}
+    found["pair_statistic"] += [RECORD_OF_LENGTHS, LAST_LENGTH] * design.marks.lasts
     for clock in clocks:
         chosen = design.varying(found[f"{clock}_statistic"] if features is None else features)
         statistics = [one for one in chosen if clock == "pair" or not design.statistic(one).of_dyad]

@@ -74,6 +74,7 @@ KINDS = {
     "type_record": _type_record("pair's earlier events of type {types}", OUT),
     "reverse_type_record": _type_record("earlier reverse events of type {types}", IN),
     "lengths": Kind("pair's record of lasting", Code.LENGTHS, of_dyad=True, of_marks=True),
+    "last_length": Kind("length of pair's last event", Code.LAST_LENGTH, of_dyad=True, of_marks=True),
 }
 
 
@@ -137,7 +138,7 @@ class Feature(Statistic):
 
     @property
     def _needs_types(self) -> bool:
-        return KINDS[self.kind].of_marks and KINDS[self.kind].code != Code.LENGTHS
+        return KINDS[self.kind].of_marks and KINDS[self.kind].code not in (Code.LENGTHS, Code.LAST_LENGTH)
 
     def _with_marks(self, label: str) -> str:
         types = " or ".join(map(str, self.types or ()))
@@ -196,6 +197,11 @@ class Feature(Statistic):
             "scale": self.scale,
             **({} if self.relative_to is None else self.relative_to._asdict()),
         }
+
+
+# Centred and scaled by about their mean and spread. Both are against the median duration, so these suit any log.
+RECORD_OF_LENGTHS = Feature("lengths", center=math.log(2), scale=0.1)
+LAST_LENGTH = Feature("last_length", center=1.0, scale=0.5)
 
 
 def catalogue(half_lives: Mapping[str, float]) -> dict[str, Feature]:
