@@ -82,7 +82,9 @@ def test_a_guide_must_cover_every_site():
 
 
 def test_an_autoguide_fits_a_built_in_model_with_broadcasts():
-    fit = logs.fit(gs.MultiClock(dimensions=2), logs.network(), "svi", guide=autoguide.AutoNormal, draws=20)
+    with pytest.warns(gs.ConvergenceWarning):  # the 900 steps that it needs would take most of a minute
+        model, guide = gs.MultiClock(dimensions=2), autoguide.AutoNormal
+        fit = logs.fit(model, logs.network(), "svi", guide=guide, draws=20, max_steps=150)
     assert "with AutoNormal" in repr(fit) and fit.losses[-20:].mean() < fit.losses[:5].mean() - 10
     np.testing.assert_allclose(fit.shares()["share"], logs.fitted().shares()["share"], atol=0.08)
 

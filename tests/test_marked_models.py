@@ -152,7 +152,9 @@ def test_long_events_that_are_followed_up_more_often_are_found(is_planted):
     waits = again["duration"] + rng.exponential(0.3, len(again))
     again = again.assign(time=again["time"] + waits, duration=rng.permutation(frame["duration"])[: len(again)])
     network = gs.TemporalNetwork.from_frame(pd.concat([frame, again]), duration="duration", overlaps="merge")
-    effects = logs.fit(gs.MultiClock(dimensions=0, calendar=False, clocks=("pair",)), network, "svi").effects()
+    effects = logs.fit(
+        gs.MultiClock(dimensions=0, calendar=False, clocks=("pair",)), network, "svi", draws=50
+    ).effects()
     found = effects.set_index(["term", "effect"]).loc["follow-up", "length of pair's last event"]
     assert found["low"] > 0.5 if is_planted else found["low"] < 0 < found["high"]
 
