@@ -8,6 +8,7 @@ from scipy import stats
 
 import pyro_gsurv as gs
 from pyro_gsurv.cli import command, inputs
+from pyro_gsurv.evaluation.task import Links, Task
 
 load = gs.TemporalNetwork.from_frame
 MODELS = [
@@ -157,6 +158,37 @@ def test_long_events_that_are_followed_up_more_often_are_found(is_planted):
     ).effects()
     found = effects.set_index(["term", "effect"]).loc["follow-up", "length of pair's last event"]
     assert found["low"] > 0.5 if is_planted else found["low"] < 0 < found["high"]
+
+
+@pytest.mark.parametrize("step", [1, 0.1, None], ids=["runs", "runs in tenths", "continuous"])
+def test_a_busy_dyad_is_no_negative_and_no_candidate(step):
+    """Those at risk are the ones to which a Poisson fit gives a rate."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame([(u, v, t) for t, u, v in np.ndindex(60, 4, 4) if u < v], columns=["source", "target", "time"])
+    frame = frame.sample(frac=0.6, random_state=0)
+    if step:
+        network = load(frame.assign(time=frame["time"] * step), directed=False, tick=step).merge_runs(durations=True)
+    else:
+        frame = frame.assign(time=frame["time"] + rng.random(len(frame)), duration=rng.random(len(frame)))
+        network = gs.TemporalNetwork.from_frame(frame, duration="duration", overlaps="merge")
+    task, fit = Task.of(network, network), logs.fit(MODELS[0], network)
+    events = task.events(task.positions, rng)
+    rows = np.array([task.destinations(*at) for at in zip(events.source, events.moment, strict=True)])
+    queries = Links(events.source.repeat(4), np.tile(range(4), len(events)), events.moment.repeat(4))
+    asked = pd.DataFrame({"source": queries.source, "target": queries.target, "time": network.time[queries.moment]})
+    has_rate = fit.score(asked, kind="intensity", level=None)["intensity"].to_numpy() > 0
+    assert 0.3 < has_rate.mean() < 0.72 and rows[np.arange(len(events)), events.target].all()
+    np.testing.assert_array_equal(rows.ravel(), has_rate)
+    np.testing.assert_array_equal(task.at_risk(queries), has_rate)
+
+
+def test_presence_from_first_to_last_predicts_nothing():
+    network = gs.TemporalNetwork.from_frame(daytime()[["source", "target", "time"]], presence="first_last")
+    train, test = network.split(0.7)
+    fit = logs.fit(MODELS[0], train)
+    for call in (lambda: gs.evaluate(fit, test, network), fit.top_links, lambda: fit.forecast(10)):
+        with pytest.raises(ValueError, match="first_last"):
+            call()
 
 
 def test_top_links_of_a_type_are_its_highest_scores(poisson):

@@ -39,6 +39,20 @@ def overlaps(log: EventLog) -> Overlaps:
     return Overlaps(start, np.where(is_whole, log.duration, end - start), union)
 
 
+def rests_a_tick(log: EventLog) -> bool:
+    """Whether a dyad's next event is at least a tick after its last one's end. Runs of different types may touch."""
+    return log.are_runs and len(log.types) < 2
+
+
+def busy_until(log: EventLog) -> np.ndarray:
+    """For each event, the raw time before which its dyad cannot start another. Rounding errors are taken off."""
+    assert log.duration is not None
+    end = log.time + log.duration + _in_ticks(log, np.int64(rests_a_tick(log)))
+    if end.dtype.kind != "f":
+        return end
+    return end - np.maximum(ROUNDING * np.spacing(np.abs(end)), TOLERANCE * log.tick)
+
+
 def merged_runs(log: EventLog, durations: bool) -> tuple[np.ndarray, dict[str, Any]]:
     """Mark the first event of each run, and give the fields in which the runs differ from those events."""
     if log.duration is not None:
@@ -82,6 +96,6 @@ def ticks(log: EventLog) -> tuple[np.ndarray, dict[str, Any]]:
     return row, fields
 
 
-def _in_ticks(log: EventLog, steps: np.ndarray) -> np.ndarray:
+def _in_ticks(log: EventLog, steps: Any) -> np.ndarray:
     """As raw lengths, of the times' own type."""
     return steps * log.time.dtype.type(log.tick)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import TemporalNetwork
+from pyro_gsurv.data.lasting import busy_until
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ class Task:
                     f"{name} must be a TemporalNetwork, not {type(network).__name__}. "
                     "Use a part from net.split(), or TemporalNetwork.from_frame."
                 )
+        if history.infer_presence:
+            raise ValueError(
+                "presence='first_last' would tell a fit who still has test events to come, and so flatter it. "
+                "To test predictions, load the log without it, or with a table of stays that were known beforehand."
+            )
         if not len(test):
             raise ValueError("The test network has no event in its window. Choose a later or longer part.")
         history.axis.matches(test.axis)
@@ -109,7 +115,8 @@ class Task:
 
     def at_risk(self, queries: Links) -> np.ndarray:
         """Say whether each query's dyad is at risk at its time."""
-        return self.history.risk.contains(queries.source, queries.target, self.history.time[queries.moment])
+        allowed = self.history.risk.contains(queries.source, queries.target, self.history.time[queries.moment])
+        return allowed & ~self._is_busy(queries.source, queries.target, queries.moment)
 
     def destinations(self, source: int, moment: int) -> np.ndarray:
         """Mark the nodes that the source of an event could have contacted then.
@@ -123,7 +130,25 @@ class Task:
             allowed = np.zeros(len(risk), bool)
             allowed[risk.pairs[self._pairs_from[source] : self._pairs_from[source + 1], 1]] = True
         allowed[source] &= risk.self_loops
-        return allowed & risk.is_present(np.arange(len(risk)), time)
+        nodes = np.arange(len(risk))
+        return allowed & risk.is_present(nodes, time) & ~self._is_busy(np.full_like(nodes, source), nodes, moment)
+
+    def _is_busy(self, source: np.ndarray, target: np.ndarray, moment: np.ndarray | int) -> np.ndarray:
+        """Whether each dyad's last event before the moment still lasts."""
+        if self.history.duration is None:
+            return np.zeros(len(source), bool)
+        keys, until = self._busy_by_dyad
+        first = self.dyad(source, target) * len(keys)
+        last = np.searchsorted(keys, first + moment) - 1
+        return (last >= 0) & (keys[last] >= first) & (self.history.time[moment] < until[last])
+
+    @cached_property
+    def _busy_by_dyad(self) -> tuple[np.ndarray, np.ndarray]:
+        """The events in order of ``dyad * events + position``, which is their key, and when each frees its dyad."""
+        events = len(self.history.time)
+        keys = self.dyad(self.history.source, self.history.target) * events + np.arange(events)
+        order = np.argsort(keys)
+        return keys[order], busy_until(self.history)[order]
 
     @cached_property
     def _pairs_from(self) -> np.ndarray:

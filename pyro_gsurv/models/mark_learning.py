@@ -10,6 +10,7 @@ import numpy as np
 
 from pyro_gsurv.data import TemporalNetwork, find_tick
 from pyro_gsurv.data.events import has_types
+from pyro_gsurv.data.lasting import rests_a_tick
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.design.marks import MarkDesign
 from pyro_gsurv.design.timeline import Timeline
@@ -25,8 +26,8 @@ WEIGHT_BITS = 42  # of the 52 that a float has, so that sums stay exact up to a 
 def kinds_of_marks(network: TemporalNetwork, line: Timeline) -> MarkDesign:
     """What it takes to read a network's marks in model time."""
     fields: dict[str, Any] = {"types": network.types, "lasts": network.duration is not None}
-    if network.are_runs:  # those of different types may touch
-        fields |= {"least_length": line.tick, "length_tick": line.tick, "rest": line.tick * (len(network.types) < 2)}
+    if network.are_runs:
+        fields |= {"least_length": line.tick, "length_tick": line.tick, "rest": line.tick * rests_a_tick(network)}
     if network.weight is not None:
         step = 2.0 ** (math.frexp(network.weight.sum())[1] - WEIGHT_BITS)
         fields |= {"weights": np.ones((1, 1)), "weight_step": step}

@@ -16,6 +16,7 @@ from pyro_gsurv.report.study import Study
 from pyro_gsurv.results.plots import mostly_noise
 
 EFFECTS = 10
+MARK_EFFECTS = 40  # about a screen. The most types that a log may have give thousands.
 _SHOWN = ("effects", "shares", "top_links", "new_links", "prediction")
 
 
@@ -36,6 +37,7 @@ def render(
     environment.filters |= {"whole": "{:,}".format, "percent": words.percent}
     fit, check, line = study.fit, study.check, study.fit.context.timeline
     intensity = fit.posterior.intensity()
+    marks = [mark.name for mark in intensity.marks]
     markup = environment.get_template("template.html").render(
         study=study,
         fit=fit,
@@ -51,7 +53,7 @@ def render(
         has_intervals=fit.posterior.size > 1,
         level=f"{100 * study.level:g}%",
         terms={name: term.label for name, term in zip(intensity.names, intensity.terms, strict=True)},
-        marks=[mark.name for mark in intensity.marks],
+        marks=marks,
         has_replies=any(clock.trigger == "reply" for clock in intensity.request.clocks),
         half_lives={name: line.describe(life) for name, life in fit.context.half_lives.items()},
         cycles=["time of day"] * line.daily + ["day of the week"] * line.weekly,
@@ -59,9 +61,20 @@ def render(
         checks={} if check is None else check._cells().to_dict("index"),
         noisy_map="embeddings" in study.tables and mostly_noise(study.tables["embeddings"]),
         effects=_effects(study),
+        of_marks=_mark_effects(study, marks),
         images={name: base64.b64encode(image).decode() for name, image in images.items()},
     )
     return markup.lstrip()
+
+
+def _mark_effects(study: Study, marks: Sequence[str]) -> dict[str, Any]:
+    """Those whose intervals are furthest from 0, or else the largest, in the table's order."""
+    if "effects" not in study.tables:
+        return {"total": 0}
+    own = study.tables["effects"].query("term in @marks")
+    clearness = np.maximum(own["low"], -own["high"]).fillna(own["mean"].abs())
+    shown = own.loc[clearness.nlargest(MARK_EFFECTS).index].sort_index()
+    return {"total": len(own), "shown": shown.to_dict("records")}
 
 
 def _effects(study: Study) -> dict[str, Any] | None:

@@ -79,6 +79,11 @@ def top_links(
         )
     known = np.unique(risk.key(past["source"], past["target"]))
     keys = _screen(scorer, sources, targets, raw, known if new else known[:0], n, of_type, progress)
+    if history.infer_presence and not len(keys):
+        raise ValueError(
+            "No link is at risk then, as with presence='first_last' a node leaves after its last event. "
+            "Give presence= a table, in which those who stay have a blank exit."
+        )
     u, v = risk.split_key(keys if asked else np.unique(risk.dyad_key(*risk.split_key(keys))))
     best = scorer.table(u, v, raw.repeat(len(u)), "intensity", None, False, of_type)["intensity"].nlargest(n).index
     u, v, raw = u[best], v[best], raw.repeat(len(best))
