@@ -24,6 +24,7 @@ from pyro_gsurv.models.data import Data
 from pyro_gsurv.process.distribution import CapWarning
 from pyro_gsurv.resources import require_memory
 from pyro_gsurv.results import (
+    anomalies,
     export,
     forecast,
     habit_plots,
@@ -32,9 +33,11 @@ from pyro_gsurv.results import (
     links,
     parameters,
     plots,
+    publishing,
     replicates,
     residuals,
     scoring,
+    survival,
     updating,
 )
 from pyro_gsurv.results.likelihood import Observed
@@ -192,6 +195,14 @@ class Fit:
             return None
         return fitted.events_of(self.network)[self.network.n_past :]
 
+    def _replicated(
+        self, network: TemporalNetwork, past: TemporalNetwork, max_events: int | None
+    ) -> tuple[Context, np.ndarray]:
+        """The context in which a window's replicates are simulated, and its own events there."""
+        cap = max(self.context.max_events, windows.CAP_FACTOR * len(network)) if max_events is None else max_events
+        context, events = windows.observed(self.context, network, past)
+        return windows.capped(context, cap), events
+
     def update(self, network: TemporalNetwork, seed: int = 0) -> Fit:
         """A new fit of the same model, covariates and method to this log, which is the training log and more.
 
@@ -346,11 +357,62 @@ class Fit:
         checks.require_level(level)
         observed, past = self._with_past(network, history)
         measure = checks.measurer(statistics, observed)
-        cap = max(self.context.max_events, windows.CAP_FACTOR * len(observed)) if max_events is None else max_events
-        context = windows.capped(windows.observed(self.context, observed, past)[0], cap)
+        context, _ = self._replicated(observed, past, max_events)
         log = self._given_log(context, habits)
         measured = replicates.replicates(self.posterior, context, n, measure, seed, self.progress, log)
         return checks.assemble(measure, measured, level, replicates.given_words(context, log is not None))
+
+    def anomalies(
+        self,
+        network: TemporalNetwork,
+        history: TemporalNetwork | None = None,
+        *,
+        by: str = "dyad",
+        n: int = 200,
+        seed: int = 0,
+        max_events: int | None = None,
+    ) -> pd.DataFrame:
+        """Each ``"dyad"``, ``"node"`` or ``"message"`` of a later window, the most surprising first.
+
+        ``score`` measures how far its events exceed those of `n` replicates, in the stretch where they do most: a
+        ``burst`` of events from ``start`` to ``end``. ``p`` is the share of the replicates' rows that score as high,
+        and ``p_any`` the share of replicates that have such a row. Silence has no row.
+        """
+        windows.require_network(network)
+        context, events = self._replicated(*self._with_past(network, history), max_events)
+        anomalies.require_kind(by, context)
+        size = n * max(len(events), context.design.traffic * (context.end - context.start))
+        require_memory(anomalies.EVENT_BYTES * size, "These anomalies", "Ask about a shorter window, or lower n=.")
+        log = self._given_log(context, "fitted")
+        simulated = replicates.whole_logs(self.posterior, context, n, lambda one: one, seed, self.progress, log)
+        return anomalies.anomalies(by, context, events, list(simulated))
+
+    def survival(
+        self,
+        within: Any,
+        of: str | None = None,
+        *,
+        source: dict[Any, Any] | pd.Series | None = None,
+        target: dict[Any, Any] | pd.Series | None = None,
+        network: TemporalNetwork | None = None,
+        history: TemporalNetwork | None = None,
+        level: float = 0.9,
+        n: int = 100,
+        seed: int = 0,
+        max_events: int | None = None,
+    ) -> pd.DataFrame:
+        """The chance that an event has a ``"reply"``, or a ``"repeat"`` on its own dyad, `within` one or more lengths.
+
+        The default is a reply, if the network can have any. `source` and `target` map nodes to groups, and give a row
+        for each group at that end of the first event. ``observed`` is the window's own Kaplan-Meier estimate.
+        ``chance`` is its mean over `n` replicates, and a share `level` of them lie in the interval.
+        """
+        checks.require_level(level)
+        context, events = self._replicated(*self._with_past(network, history), max_events)
+        waits = survival.Waits.of(context, of, within, {"source": source, "target": target})
+        log = self._given_log(context, "fitted")
+        simulated = replicates.whole_logs(self.posterior, context, n, waits, seed, self.progress, log)
+        return survival.survival(waits, events, simulated, level)
 
     def forecast(
         self,
@@ -399,6 +461,10 @@ class Fit:
         """
         return interpretation.effects(self.posterior, level)
 
+    def effects_table(self, format: str, terms: str | Sequence[str] | None = None, level: float = 0.9) -> str:
+        """The `effects` of all or some `terms`, as the text of a ``"latex"`` or a ``"markdown"`` table."""
+        return publishing.effects_table(publishing.of_terms(self.effects(level), terms), format, level)
+
     def strengths(self, level: float = 0.9) -> pd.DataFrame:
         """Each dyad with an event, strongest first: its rate of unprompted events over the training window.
 
@@ -426,7 +492,7 @@ class Fit:
         """Each event's intensity, surprise, likeliest ``cause``, and the probability that each term produced it.
 
         ``surprise`` is -log2 of the chance that the dyad, at that intensity, has an event within the training log's
-        mean gap between events.
+        mean gap between events. A burst raises its own intensity, so look for one with `anomalies`.
         """
         mean_gap = self.context.design.span / max(len(self.network), 1)
         return interpretation.explain(self._observed(network, history, interpretation.CAUSE_DRAWS), mean_gap)
@@ -439,9 +505,13 @@ class Fit:
         """Plot `hazards`."""
         return plots.hazards(self.hazards(level), self.context.timeline.axis.unit_name, level)
 
-    def plot_hazard_ratios(self, level: float = 0.9) -> Figure:
-        """Plot `hazard_ratios` in an early, a middle and a late piece."""
-        return plots.ratios(interpretation.hazard_ratios(self.posterior, level), level)
+    def plot_effects(self, terms: str | Sequence[str] | None = None, level: float = 0.9) -> Figure:
+        """Plot the `effects` of all or some `terms`, as ratios."""
+        return plots.effects(publishing.of_terms(self.effects(level), terms), level)
+
+    def plot_hazard_ratios(self, level: float = 0.9, terms: str | Sequence[str] | None = None) -> Figure:
+        """Plot the `hazard_ratios` of all or some `terms`, in an early, a middle and a late piece."""
+        return plots.ratios(publishing.of_terms(interpretation.hazard_ratios(self.posterior, level), terms), level)
 
     def plot_strengths(self, n: int = 20, level: float = 0.9) -> Figure:
         """Plot the first `n` of `strengths`."""

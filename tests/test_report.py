@@ -123,7 +123,7 @@ def test_pieces_and_features_are_put_into_words(small):
     cuts = [small.fit.context.timeline.describe(cut) for cut in prompt_cuts(small.fit.context)]
     assert (spans[0], len(spans)) == (f"up to {cuts[0]}", len(cuts)) and spans[-1].endswith(f"to {cuts[-1]}")
     assert gs.Timeline().piece_spans([1, 2]) == ["up to 1", "1 to 2", "over 2"]
-    assert small.ratios.query("feature == 'volume_medium'")["label"].iloc[0] == "pair's events (medium)"
+    assert small.ratios.query("feature == 'volume_medium'")["label"].iloc[0] in set(small.fit.effects()["effect"])
 
 
 def test_shares_are_not_rounded_to_certainty():

@@ -50,6 +50,8 @@ METHODS = {
     "log_likelihood": lambda fit, window, log: fit.log_likelihood(window, log),
     "residuals": lambda fit, window, log: fit.residuals(window, log).values,
     "explain": lambda fit, window, log: fit.explain(window, log),
+    "anomalies": lambda fit, window, log: fit.anomalies(window, log, n=3, max_events=10_000),
+    "survival": lambda fit, window, log: fit.survival(5, network=window, history=log, n=3, max_events=10_000),
     "compare": lambda fit, window, log: gs.compare([fit], window, log),
     "check": lambda fit, window, log: (
         fit.check(["events", "dyads"], 20, network=window, history=log, level=0.9, max_events=10_000).table

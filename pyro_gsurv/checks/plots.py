@@ -96,7 +96,8 @@ def _sample(
     points = points if len(points) <= 400 else np.geomspace(points[0], points[-1], 400)
     shares = [1 - np.searchsorted(sample, points) / len(sample) for sample in (observed, *replicates)]
     _steps(panel, np.r_[points[0] / 1.2, points], shares[0], shares[1:], level)
-    panel.set(xscale="log", ylabel="Share at or above")
+    panel.set(ylim=(0.5 / len(observed), 1.2), xscale="log", yscale="log", ylabel="Share at or above")
+    panel.yaxis.set_minor_formatter("")
     if points[-1] < 100 * points[0]:
         from matplotlib.ticker import LogLocator
 

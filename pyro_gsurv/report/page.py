@@ -55,7 +55,6 @@ def render(
         terms={name: term.label for name, term in zip(intensity.names, intensity.terms, strict=True)},
         marks=marks,
         has_replies=any(clock.trigger == "reply" for clock in intensity.request.clocks),
-        half_lives={name: line.describe(life) for name, life in fit.context.half_lives.items()},
         cycles=["time of day"] * line.daily + ["day of the week"] * line.weekly,
         rows={name: table.to_dict("records") for name, table in study.tables.items() if name in _SHOWN},
         checks={} if check is None else check._cells().to_dict("index"),

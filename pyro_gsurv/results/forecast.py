@@ -17,7 +17,7 @@ from pyro_gsurv.design import windows
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.process.simulation import Path
 from pyro_gsurv.results.posterior import Posterior
-from pyro_gsurv.results.replicates import MAX_REPLICATES, paths
+from pyro_gsurv.results.replicates import MAX_REPLICATES, paths, whole
 
 DRAWS = 40  # the rest of the simulations repeat these, to tell their spread from the noise
 MIN_REPEATS = 5
@@ -123,12 +123,8 @@ def forecast(
     draws = posterior.evenly(min(DRAWS, simulations // MIN_REPEATS))
 
     def count(path: Path) -> list[tuple[np.ndarray, np.ndarray]]:
-        if path.capped_at is not None:
-            raise RuntimeError(
-                f"A simulation passed the cap of {context.max_events:,} events, so no forecast would be right. "
-                "Shorten the horizon or raise max_events=; if it persists, the model runs away."
-            )
-        events = path.events[path.events["types"] & counted != 0]
+        events = whole(path)
+        events = events[events["types"] & counted != 0]
         return [np.unique(_keys(by, context, events), return_counts=True) for by in kinds]
 
     jobs = np.repeat(draws, simulations // len(draws)).tolist()

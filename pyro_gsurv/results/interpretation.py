@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyro_gsurv.design.context import Context
 from pyro_gsurv.results.intervals import summarise
 from pyro_gsurv.results.likelihood import Observed
 from pyro_gsurv.results.parameters import positions
 from pyro_gsurv.results.posterior import Posterior
-from pyro_gsurv.terms.term import Term
+from pyro_gsurv.terms.term import Ratios, Term
 
 # Each of these draws costs a pass over the events. A mean needs fewer than an interval.
 CAUSE_DRAWS, SHARE_DRAWS = 50, 100
@@ -60,7 +61,7 @@ def hazard_ratios(posterior: Posterior, level: float) -> pd.DataFrame:
         features = {
             "term": draws[0].parts or name,
             "feature": [design.name_of(statistic) for statistic in statistics],
-            "label": [design.statistic(statistic).label_among(design.half_lives) for statistic in statistics],
+            "label": _words(posterior.context, draws[0]),
         }
         logs = np.stack([ratios.logs.ravel() for ratios in draws])
         columns = summarise(np.exp(logs), "ratio", level)
@@ -69,11 +70,15 @@ def hazard_ratios(posterior: Posterior, level: float) -> pd.DataFrame:
     return pd.concat(tables or [pd.DataFrame(columns=[*RATIO_COLUMNS, "label", "wait"])], ignore_index=True)
 
 
+def _words(context: Context, ratios: Ratios) -> list[str]:
+    statistics = map(context.design.statistic, ratios.statistics)
+    return [one.words(context.timeline.describe, context.risk.directed, ratios.of_node) for one in statistics]
+
+
 def effects(posterior: Posterior, level: float) -> pd.DataFrame:
-    context, tables = posterior.context, []
+    tables = []
     for name, draws in by_term(posterior, lambda term, first: term.ratios(first), with_marks=True):
-        statistics = map(context.design.statistic, draws[0].statistics)
-        words = [one.words(context.timeline.describe, context.risk.directed, draws[0].of_node) for one in statistics]
+        words = _words(posterior.context, draws[0])
         logs = np.stack([ratios.overall for ratios in draws])
         mean, low, high = summarise(logs, "", level).values()
         sd = logs.std(0, ddof=1) if len(logs) > 1 else np.nan

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
+LABEL_WIDTH = 40  # letters in each of the two lines that a row has room for
+MAX_EFFECTS = 200  # about a metre of figure
 _DAYS = {"1 ms": 1e-3 / 86_400, "1 s": 1 / 86_400, "1 min": 1 / 1440, "1 h": 1 / 24, "1 d": 1, "30 d": 30, "1 y": 365}
 _MORE_DAYS = {"10 s": 10 / 86_400, "10 min": 10 / 1440, "6 h": 1 / 4, "7 d": 7}
 
@@ -68,7 +71,15 @@ def _mark_durations(panel: Axes) -> None:
         panel.set_xlabel("days", fontsize="small")
 
 
-def ratios(table: pd.DataFrame, level: float) -> Figure:
+def effects(table: pd.DataFrame, level: float) -> Figure:
+    """As `ratios`, from a table of effects."""
+    if len(table) > MAX_EFFECTS:
+        raise ValueError(f"A plot holds {MAX_EFFECTS} effects, and these are {len(table):,}. Choose some with terms=.")
+    bounds = {f"ratio_{end}": np.exp(table[end].astype(float)) for end in ("low", "high")}
+    return ratios(table.assign(feature=table.index, label=table["effect"], piece="", wait="", **bounds), level, "Ratio")
+
+
+def ratios(table: pd.DataFrame, level: float, what: str = "Hazard ratio") -> Figure:
     """A forest plot per term on a common axis, in an early, the middle and a late piece."""
     from matplotlib.ticker import NullLocator
 
@@ -78,7 +89,7 @@ def ratios(table: pd.DataFrame, level: float) -> Figure:
     terms = dict(sorted(table.groupby("term", sort=False), key=lambda item: -item[1]["feature"].nunique()))
     sizes = [own["feature"].nunique() for own in terms.values()]
     heights = sizes[::2]
-    figure, panels = style.panels(len(terms), columns=2, size=(4.9, 0.75 + 0.32 * float(np.mean(heights))))
+    figure, panels = style.panels(len(terms), columns=2, size=(5.4, 0.75 + 0.32 * float(np.mean(heights))))
     figure.axes[0].get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
     key = {}
     for place, (panel, (term, own)) in enumerate(zip(panels, terms.items(), strict=True)):
@@ -94,7 +105,7 @@ def ratios(table: pd.DataFrame, level: float) -> Figure:
             panel.hlines(at, rows["ratio_low"], rows["ratio_high"], color=colour, lw=1.1)
             (key[style.literal(span)],) = panel.plot(rows["ratio"], at, marker, color=colour, ms=3.5)
         panel.axvline(1, color=style.MUTED, lw=0.8, zorder=1)
-        panel.set_yticks(range(len(features)), [style.literal(feature) for feature in features])
+        panel.set_yticks(range(len(features)), [_wrapped(feature) for feature in features])
         panel.set(xscale="log", ylim=(heights[place // 2] - 0.5, -0.5))
         panel.set_title(style.literal(term), loc="left", fontsize="medium")
         panel.tick_params(axis="y", length=0)
@@ -107,7 +118,7 @@ def ratios(table: pd.DataFrame, level: float) -> Figure:
         panel.set_xlim(low, high)
         panel.xaxis.set_minor_locator(NullLocator())
     bars = f", with {100 * level:g}% interval" if table["ratio_low"].notna().any() else ""
-    figure.supxlabel(f"Hazard ratio{bars}", fontsize="medium")
+    figure.supxlabel(f"{what}{bars}", fontsize="medium")
     if len(key) > 1:
         figure.legend(
             key.values(),
@@ -122,6 +133,10 @@ def ratios(table: pd.DataFrame, level: float) -> Figure:
             handletextpad=0.1,
         )
     return figure
+
+
+def _wrapped(label: str) -> str:
+    return style.literal(textwrap.fill(label, LABEL_WIDTH, max_lines=2, placeholder=" …", break_on_hyphens=False))
 
 
 def _ratio_ticks(low: float, high: float) -> list[float]:

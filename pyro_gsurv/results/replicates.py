@@ -77,9 +77,7 @@ def replicates(
     log: np.ndarray | None = None,
 ) -> Iterator[T]:
     """`keep` of each of `n` networks. They take the draws in a random order, and again if there are too few."""
-    if not isinstance(n, int | np.integer) or not 0 < n <= MAX_REPLICATES:
-        raise ValueError(f"The number of replicates must be a whole number from 1 to {MAX_REPLICATES:,}, not {n!r}.")
-    picks = np.resize(np.random.default_rng(seed).permutation(posterior.size), n).tolist()
+    picks = _picks(posterior, n, seed)
     return paths(
         posterior,
         context,
@@ -89,3 +87,34 @@ def replicates(
         progress,
         log,
     )
+
+
+def whole_logs(
+    posterior: Posterior,
+    context: Context,
+    n: int,
+    keep: Callable[[np.ndarray], T],
+    seed: int,
+    progress: bool,
+    log: np.ndarray | None,
+) -> Iterator[T]:
+    """As `replicates`, but of their events in model time, for a result that a capped one would make wrong."""
+    if posterior.intensity().is_ordinal:
+        raise ValueError("An ordinal fit says nothing about when events happen. Fit it again with ordinal=False.")
+    return paths(posterior, context, _picks(posterior, n, seed), lambda path: keep(whole(path)), seed, progress, log)
+
+
+def whole(path: Path) -> np.ndarray:
+    """Its events, unless it was capped."""
+    if path.capped_at is not None:
+        raise RuntimeError(
+            f"A simulation passed the cap of {path.context.max_events:,} events, so no result would be right. "
+            "Ask about a shorter time, or raise max_events=; if it persists, the model runs away."
+        )
+    return path.events
+
+
+def _picks(posterior: Posterior, n: int, seed: int | None) -> list[int]:
+    if not isinstance(n, int | np.integer) or not 0 < n <= MAX_REPLICATES:
+        raise ValueError(f"The number of replicates must be a whole number from 1 to {MAX_REPLICATES:,}, not {n!r}.")
+    return np.resize(np.random.default_rng(seed).permutation(posterior.size), n).tolist()

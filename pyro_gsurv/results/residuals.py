@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DRAWS = 20  # whose integrals are averaged; each costs a sum over all dyads
+SIGNIFICANCE = 0.05  # as in a check
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +33,11 @@ class Residuals:
     ks: float
     p: float
 
+    @property
+    def verdict(self) -> str:
+        """As a check's: "rejected" if `p` is at most 0.05, and otherwise "not rejected"."""
+        return "rejected" if self.p <= SIGNIFICANCE else "not rejected"
+
     def _rows(self) -> list[tuple[str, str]]:
         mean = f"{self.values.mean():.3f} (1 under the model)"
         return [
@@ -39,6 +45,7 @@ class Residuals:
             ("mean", mean),
             ("KS distance", f"{self.ks:.4f}"),
             ("p", f"{self.p:.2g}"),
+            ("verdict", f"the model's timing is {self.verdict} at the {SIGNIFICANCE:.0%} level"),
         ]
 
     def __repr__(self) -> str:
@@ -56,7 +63,8 @@ class Residuals:
         panel.fill_between(middle, low, high, color=style.MODEL, alpha=0.2, lw=0, label="95% band of a true model")
         panel.plot(middle, middle, color=style.MODEL, lw=1)
         panel.plot(middle, np.sort(self.values)[ranks - 1], ".", color=style.OBSERVED, ms=3, label="observed")
-        panel.set(xlabel="exponential quantile", ylabel="rescaled gap", title=f"Time rescaling: KS {self.ks:.3f}")
+        title = f"Time rescaling: KS {self.ks:.3f}, {self.verdict}"
+        panel.set(xlabel="exponential quantile", ylabel="rescaled gap", title=title)
         panel.legend(frameon=False, fontsize="small")
         return figure
 
