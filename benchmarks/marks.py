@@ -237,18 +237,22 @@ def presence():
             times = {}
             for kind, table in {"none": None, "one joins late": late, "all come and go": stays(frame)}.items():
                 network = gs.TemporalNetwork.from_frame(frame, presence=table)
-                times[kind] = _calls(network, MODELS[name], frame.sample(5000, random_state=0))
+                times[kind] = _calls(network, MODELS[name], frame.sample(2000, random_state=0))
             for call, plain in times.pop("none").items():
                 rows[nodes, name, call] = {"seconds": plain} | {kind: own[call] / plain for kind, own in times.items()}
+                print(nodes, name, call, rows[nodes, name, call], file=sys.stderr, flush=True)
     return pd.DataFrame(rows).T
 
 
 def _calls(network, model, queries):
     took, fit = seconds(lambda: fitted(network, model))
+    middle = network.to_frame()["time"].median()
+    is_slow = isinstance(model, gs.REM | gs.DyNAM | gs.NextContact)  # to simulate, so these continue the log for a day
+    window = {"history": network.between(end=middle), "end": middle + pd.Timedelta("1D")} if is_slow else {}
     calls = {
         "score": lambda: fit.score(queries),
         "top_links": fit.top_links,
-        "simulate": lambda: fit.simulate(4, seed=0),
+        "simulate": lambda: fit.simulate(4, seed=0, **window),
         "log_likelihood": fit.log_likelihood,
     }
     return {"fit": took} | {name: seconds(call)[0] for name, call in calls.items()}

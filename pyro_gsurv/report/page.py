@@ -67,11 +67,11 @@ def render(
 
 
 def _mark_effects(study: Study, marks: Sequence[str]) -> dict[str, Any]:
-    """Those whose intervals are furthest from 0, or else the largest, in the table's order."""
+    """Those that are most standard deviations from 0, or else the largest, in the table's order."""
     if "effects" not in study.tables:
         return {"total": 0}
     own = study.tables["effects"].query("term in @marks")
-    clearness = np.maximum(own["low"], -own["high"]).fillna(own["mean"].abs())
+    clearness = own["mean"].abs() / own["sd"].fillna(1.0)
     shown = own.loc[clearness.nlargest(MARK_EFFECTS).index].sort_index()
     return {"total": len(own), "shown": shown.to_dict("records")}
 
