@@ -62,7 +62,7 @@ def _lifetime(schema: Schema, state: State, h: int, edge: int) -> float:
     return max(np.floor(length / schema.tick), MIN_TICKS) * schema.tick if schema.tick else length
 
 
-@helper
+@inlined
 def open_spell(schema: Schema, state: State, clock: int, u: int, v: int, edge: int, time: float) -> int:
     """For an event that starts at this time. A dyad's wait begins once the events that it follows have ended."""
     opened, sees = time, schema.clocks[clock].sees

@@ -110,7 +110,7 @@ def mixture_row(
         row[v] /= total
 
 
-@helper
+@inlined
 def shares(
     schema: Schema,
     state: State,

@@ -107,18 +107,23 @@ def reach(state: State, pool: int, u: int) -> int:
 
 
 @helper
+def _present_weight(schema: Schema, state: State, h: int, u: int, time: float) -> float:
+    total, edge = 0.0, state.node[u, HEAD]
+    for _ in range(RECENT):
+        if edge >= 0:
+            total += contact_weight(schema, state, Pool.PRESENT.value, h, u, edge, time)
+            edge = state.edge[edge, NEXT]
+    return total
+
+
+@inlined
 def total_weight(schema: Schema, state: State, pool: int, h: int, u: int, time: float) -> float:
     """The sum of a decayed pool's weights over all nodes."""
     if of_degrees(pool):
         return traffic(schema, state, h, time)
     if pool != Pool.PRESENT:
         return pool_degree(schema, state, pool, h, u, time)
-    total, edge = 0.0, state.node[u, HEAD]
-    for _ in range(RECENT):
-        if edge >= 0:
-            total += contact_weight(schema, state, pool, h, u, edge, time)
-            edge = state.edge[edge, NEXT]
-    return total
+    return _present_weight(schema, state, h, u, time)
 
 
 @inlined

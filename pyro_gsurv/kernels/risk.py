@@ -69,7 +69,7 @@ def at_risk(schema: Schema, state: State, u: int, v: int, time: float) -> bool:
     return barred_until(schema, state, u, v, time) == -np.inf
 
 
-@helper
+@inlined
 def may_pick(schema: Schema, state: State, u: int, v: int, role: int, time: float) -> bool:
     """The picker u is the source if `role` is 0, and the target if it is 1."""
     return at_risk(schema, state, v if role else u, u if role else v, time)
