@@ -248,11 +248,11 @@ def _calls(network, model, queries):
     took, fit = seconds(lambda: fitted(network, model))
     middle = network.to_frame()["time"].median()
     is_slow = isinstance(model, gs.REM | gs.DyNAM | gs.NextContact)  # to simulate, so these continue the log for a day
-    window = {"history": network.between(end=middle), "end": middle + pd.Timedelta("1D")} if is_slow else {}
+    day = {"history": network.between(end=middle), "end": middle + pd.Timedelta("1D"), "max_events": 3000}
     calls = {
         "score": lambda: fit.score(queries),
         "top_links": fit.top_links,
-        "simulate": lambda: fit.simulate(4, seed=0, **window),
+        "simulate": lambda: fit.simulate(4, seed=0, **(day if is_slow else {})),
         "log_likelihood": fit.log_likelihood,
     }
     return {"fit": took} | {name: seconds(call)[0] for name, call in calls.items()}

@@ -131,7 +131,7 @@ def _add_marks(schema: Schema, state: State, u: int, v: int, edge: int, event: A
             state.node_time[node, LONGEST] = max(state.node_time[node, LONGEST], event.duration + schema.rest)
 
 
-@helper
+@inlined
 def _add_event(schema: Schema, state: State, u: int, v: int, event: Any, size: int) -> None:
     """Add the event u→v. An undirected event is recorded both ways, and each adds to its source's degree only."""
     edge, time = find_edge(state.lookup, u, v), event.time

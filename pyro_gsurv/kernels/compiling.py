@@ -35,7 +35,8 @@ def _widened(kind: Any) -> Any:
 
 
 def kernel(function: Any) -> Any:
-    return cached(_compiled(function))
+    """Python may call it. Compiled callers inline it, as a call copies every field of the records that it is given."""
+    return cached(_compiled(function, forceinline=True))
 
 
 def vectorised(function: Any) -> Any:

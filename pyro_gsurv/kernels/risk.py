@@ -43,7 +43,7 @@ def _return_time(schema: Schema, u: int, time: float) -> float:
     return _gap_end(schema.away[0][own], schema.away[1][own], time)
 
 
-@helper
+@inlined
 def barred_until(schema: Schema, state: State, u: int, v: int, time: float) -> float:
     """Until when u→v, or the node u if v is -1, is unwatched, absent or busy. Minus infinity if it is not now."""
     until, time = -np.inf, time - schema.slack

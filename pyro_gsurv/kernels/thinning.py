@@ -139,7 +139,7 @@ def _exposure(parameters: Parameters, term: int, time: float) -> float:
     return running[term, i] + (running[term, i + 1] - running[term, i]) * (time - edges[i]) / (edges[i + 1] - edges[i])
 
 
-@helper
+@inlined
 def _time_at(parameters: Parameters, term: int, level: float, low: float, high: float) -> float:
     """The time in (low, high] at which `_exposure` reaches this level."""
     edges = parameters.bin_edges
@@ -179,7 +179,7 @@ def _next_habit(
     return np.inf
 
 
-@helper
+@inlined
 def _propose(
     schema: Schema,
     parameters: Parameters,
