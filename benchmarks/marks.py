@@ -226,6 +226,10 @@ def stays(frame, margin="7D"):
     return table.reset_index()
 
 
+# The other DyNAM's rate runs away on CollegeMsg, and a simulation's time would say nothing about presence.
+TIMED = MODELS | {"DyNAM": gs.DyNAM("", "log1p(inertia) + log1p(reciprocity(half_life='short'))")}
+
+
 def presence():
     """Seconds without presence, and how many times as long with it, on CollegeMsg's 150 busiest nodes and on all."""
     whole, rows = LOGS["collegemsg"]().to_frame(), {}
@@ -237,7 +241,7 @@ def presence():
             times = {}
             for kind, table in {"none": None, "one joins late": late, "all come and go": stays(frame)}.items():
                 network = gs.TemporalNetwork.from_frame(frame, presence=table)
-                times[kind] = _calls(network, MODELS[name], frame.sample(2000, random_state=0))
+                times[kind] = _calls(network, TIMED[name], frame.sample(2000, random_state=0))
             for call, plain in times.pop("none").items():
                 rows[nodes, name, call] = {"seconds": plain} | {kind: own[call] / plain for kind, own in times.items()}
                 print(nodes, name, call, rows[nodes, name, call], file=sys.stderr, flush=True)
@@ -246,6 +250,10 @@ def presence():
 
 def _calls(network, model, queries):
     took, fit = seconds(lambda: fitted(network, model))
+    if fit.diagnostics.is_markov:  # a chain runs until it has mixed, which can take one seed three times as long
+        took = np.mean(
+            [took, *(seconds(lambda seed=seed: fitted(network, model, seed=seed), 1)[0] for seed in (1, 2, 3))]
+        )
     middle = network.to_frame()["time"].median()
     is_slow = isinstance(model, gs.REM | gs.DyNAM | gs.NextContact)  # to simulate, so these continue the log for a day
     day = {"history": network.between(end=middle), "end": middle + pd.Timedelta("1D"), "max_events": 3000}
