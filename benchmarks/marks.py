@@ -1,10 +1,11 @@
 """Types, durations, watched time and presence, with default settings.
 
-python marks.py [types planted shuffled durations epidemic nights presence]
+python marks.py [types planted shuffled durations epidemic nights presence chain]
 
 `presence` takes the names of other models too.
 """
 
+import itertools
 import os
 import sys
 import time
@@ -230,16 +231,34 @@ def stays(frame, margin="7D"):
 TIMED = MODELS | {"DyNAM": gs.DyNAM("", "log1p(inertia) + log1p(reciprocity(half_life='short'))")}
 
 
+def _busiest(nodes):
+    """CollegeMsg among so many of its busiest nodes, and its tables of presence."""
+    whole = LOGS["collegemsg"]().to_frame()
+    busiest = pd.concat([whole["source"], whole["target"]]).value_counts().index
+    frame = whole[whole[["source", "target"]].isin(busiest[:nodes]).all(axis=1)]
+    late = stays(frame).sort_values("entry").tail(1).assign(exit=None)
+    return frame, {"none": None, "one joins late": late, "all come and go": stays(frame)}
+
+
+def chain():
+    """Processor seconds of MarkovPWC's fit of 150 nodes, by seed. Its chain runs until it has mixed, so they vary."""
+    (frame, tables), times = _busiest(150), {}
+    for seed, (kind, table) in itertools.product(range(4), tables.items()):
+        began = time.process_time()
+        fitted(gs.TemporalNetwork.from_frame(frame, presence=table), MODELS["MarkovPWC"], seed=seed)
+        times[seed, kind] = time.process_time() - began
+        print(seed, kind, times[seed, kind], file=sys.stderr, flush=True)
+    return pd.Series(times).unstack()
+
+
 def presence():
     """Seconds without presence, and how many times as long with it, on CollegeMsg's 150 busiest nodes and on all."""
-    whole, rows = LOGS["collegemsg"]().to_frame(), {}
-    busiest = pd.concat([whole["source"], whole["target"]]).value_counts().index
-    for nodes in (150, len(busiest)):
-        frame = whole[whole[["source", "target"]].isin(busiest[:nodes]).all(axis=1)]
-        late = stays(frame).sort_values("entry").tail(1).assign(exit=None)
+    rows = {}
+    for nodes in (150, 1899):
+        frame, tables = _busiest(nodes)
         for name in [name for name in MODELS if name in sys.argv] or ("MultiClock", "MarkovPWC"):
             times = {}
-            for kind, table in {"none": None, "one joins late": late, "all come and go": stays(frame)}.items():
+            for kind, table in tables.items():
                 network = gs.TemporalNetwork.from_frame(frame, presence=table)
                 times[kind] = _calls(network, TIMED[name], frame.sample(2000, random_state=0))
             for call, plain in times.pop("none").items():
@@ -250,10 +269,6 @@ def presence():
 
 def _calls(network, model, queries):
     took, fit = seconds(lambda: fitted(network, model))
-    if fit.diagnostics.is_markov:  # a chain runs until it has mixed, which can take one seed three times as long
-        took = np.mean(
-            [took, *(seconds(lambda seed=seed: fitted(network, model, seed=seed), 1)[0] for seed in (1, 2, 3))]
-        )
     middle = network.to_frame()["time"].median()
     is_slow = isinstance(model, gs.REM | gs.DyNAM | gs.NextContact)  # to simulate, so these continue the log for a day
     day = {"history": network.between(end=middle), "end": middle + pd.Timedelta("1D"), "max_events": 3000}
@@ -268,6 +283,6 @@ def _calls(network, model, queries):
 
 if __name__ == "__main__":
     warnings.simplefilter("always", gs.ConvergenceWarning)
-    parts = (types, planted, shuffled, durations, epidemic, nights, presence)
+    parts = (types, planted, shuffled, durations, epidemic, nights, presence, chain)
     for part in [part for part in parts if part.__name__ in sys.argv[1:]] or parts:
         print(f"\n{part.__name__}\n{part().astype(float).round(3).to_string()}", flush=True)
