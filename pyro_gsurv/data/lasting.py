@@ -44,7 +44,7 @@ def rests_a_tick(log: EventLog) -> bool:
     return log.are_runs and len(log.types) < 2
 
 
-def busy_until(log: EventLog) -> np.ndarray:
+def free_from(log: EventLog) -> np.ndarray:
     """For each event, the raw time before which its dyad cannot start another. Rounding errors are taken off."""
     assert log.duration is not None
     end = log.time + log.duration + _in_ticks(log, np.int64(rests_a_tick(log)))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_gsurv.data import TemporalNetwork
-from pyro_gsurv.data.lasting import busy_until
+from pyro_gsurv.data.lasting import free_from
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class Task:
         events = len(self.history.time)
         keys = self.dyad(self.history.source, self.history.target) * events + np.arange(events)
         order = np.argsort(keys)
-        return keys[order], busy_until(self.history)[order]
+        return keys[order], free_from(self.history)[order]
 
     @cached_property
     def _pairs_from(self) -> np.ndarray:

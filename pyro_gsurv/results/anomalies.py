@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import kl_div
 
+from pyro_gsurv.data.log import run_starts
 from pyro_gsurv.design.context import Context
 
 KINDS = ("dyad", "node", "message")
@@ -37,8 +38,7 @@ class Rows(NamedTuple):
     def of(cls, log: np.ndarray, key: np.ndarray, time: np.ndarray, source: np.ndarray) -> Rows:
         order = np.lexsort((time, key, log))
         log, key = log[order], key[order]
-        is_first = (np.diff(log, prepend=-1) != 0) | (np.diff(key, prepend=-1) != 0)
-        return cls(log, key, time[order], source[order], is_first.cumsum() - 1)
+        return cls(log, key, time[order], source[order], run_starts(log, key).cumsum() - 1)
 
 
 class Stretches(NamedTuple):
@@ -47,7 +47,6 @@ class Stretches(NamedTuple):
     score: np.ndarray
     first: np.ndarray  # the row of its first event
     events: np.ndarray
-    expected: np.ndarray
 
 
 def _lengths(by: str, context: Context) -> np.ndarray:
@@ -67,7 +66,7 @@ def scan(rows: Rows, logs: int, lengths: np.ndarray, slack: float) -> Stretches:
     before = np.r_[0, at_time.cumsum()]
     position = rows.series * len(times) + moment
     stop = np.searchsorted(position, position, "right")
-    best = Stretches(np.full(size, -np.inf), np.zeros(size, np.int64), np.zeros(size, np.int64), np.zeros(size))
+    best = Stretches(np.full(size, -np.inf), np.zeros(size, np.int64), np.zeros(size, np.int64))
     for length in lengths:
         opening = np.searchsorted(times, times - length + slack, "right")[moment]
         first = np.searchsorted(position, rows.series * len(times) + opening)
@@ -75,7 +74,7 @@ def scan(rows: Rows, logs: int, lengths: np.ndarray, slack: float) -> Stretches:
         deviance = kl_div(events, expected) * (events > expected)
         score = deviance / max(np.quantile(deviance[rows.log > 0], USUAL), LEAST_USUAL)
         is_better = score > best.score
-        for kept, found in zip(best, (score, first, events, expected), strict=True):
+        for kept, found in zip(best, (score, first, events), strict=True):
             kept[is_better] = found[is_better]
     return best
 
