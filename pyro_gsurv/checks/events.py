@@ -27,6 +27,13 @@ class TimeScale:
         return cls(network.axis, network.raw_start, network.raw_end, network.tick, anchor)
 
 
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """Of non-negative integers. Sorting values is several times quicker than sorting indices."""
+    if not len(keys) or keys.max() >= np.iinfo(np.int64).max // len(keys):
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys * len(keys) + np.arange(len(keys))) % len(keys)
+
+
 @dataclass(frozen=True)
 class Sequences:
     """The distinct times of each key, such as a dyad or a node.
@@ -43,7 +50,7 @@ class Sequences:
     @classmethod
     def of(cls, keys: np.ndarray, times: np.ndarray) -> Sequences:
         """Group ascending `times` by their non-negative `keys`."""
-        order = np.argsort(keys, kind="stable")
+        order = stable_order(keys)
         keys, gaps = keys[order], np.diff(times[order], prepend=times[:1])
         first = np.diff(keys, prepend=-1) != 0
         later = ~first & (gaps > 0)

@@ -8,7 +8,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from pyro_gsurv.checks.events import Events
+from pyro_gsurv.checks.events import Events, stable_order
 from pyro_gsurv.data.grid import TOLERANCE
 
 REACH = 10  # median gaps between a node's events: most of a conversation, and little of the silence after it
@@ -46,24 +46,29 @@ def _neighbours(source: np.ndarray, target: np.ndarray, time: np.ndarray) -> tup
 
     It is -1 if there is none, or if several are as near: their order would come from the nodes' labels.
     """
-    n = len(time)
-    moment = np.unique(time, return_inverse=True)[1]
-    ends = np.column_stack([source, target])
-    keys = ends * n + moment[:, None]
-    order = np.argsort(keys.ravel(), kind="stable")
-    ordered, event = np.r_[-n, keys.ravel()[order], np.iinfo(np.int64).max], np.r_[-1, order // 2, n]
-    before, after = np.searchsorted(ordered, keys) - 1, np.searchsorted(ordered, keys, "right")
-    before = np.where(ordered[before] // n == keys // n, event[before], -1)
-    after = np.where(ordered[after] // n == keys // n, event[after], n)
+    n, ends = len(time), np.column_stack([source, target])
+    moment = np.cumsum(np.diff(time, prepend=time[0]) > 0)
+    order = stable_order(ends.ravel())
+    node, event = ends.ravel()[order], order // 2
+    # A run holds a node's events at one time. An empty one stands at each end.
+    is_first = np.diff(node * n + moment[event], prepend=-1) != 0
+    starts = np.r_[0, np.flatnonzero(is_first), 2 * n]
+    sizes, owner = np.r_[np.diff(starts), 0], np.r_[-1, node[is_first], -1]
+    own = np.empty(2 * n, np.int64)
+    own[order] = np.cumsum(is_first)
 
-    def if_alone(nearest: np.ndarray) -> np.ndarray:
-        rows = nearest.clip(0, n - 1)
-        then = ends * n + moment[rows, None]
-        at_both_nodes = (np.searchsorted(ordered, then, "right") - np.searchsorted(ordered, then)).sum(1)
-        its_own = (ends[:, :, None] == ends[rows, None]).sum((1, 2))
-        return np.where((rows == nearest) & (at_both_nodes == its_own), nearest, -1)
+    def nearest(step: int) -> np.ndarray:
+        runs = own.reshape(n, 2) + step
+        exists = owner[runs] == ends
+        events = event[starts[runs] % (2 * n)]
+        distance = np.where(exists, step * moment[events], n)
+        rows = np.where(distance[:, 0] <= distance[:, 1], events[:, 0], events[:, 1])
+        is_nearest = exists & (distance <= distance[:, ::-1])
+        at_both_nodes = (sizes[runs] * is_nearest) @ [1, 1]
+        its_own = sum(one == other[rows] for one in (source, target) for other in (source, target))
+        return np.where((at_both_nodes > 0) & (at_both_nodes == its_own), rows, -1)
 
-    return if_alone(before.max(1)), if_alone(after.min(1))
+    return nearest(-1), nearest(1)
 
 
 def count_motifs(reach: float, events: Events) -> np.ndarray:

@@ -357,6 +357,6 @@ class Context:
             features=np.zeros((0, 0), STATISTIC),
             current=np.zeros(0, STATISTIC),
             covariates=covariate_table(self.covariates, self.changes, risk, self.timeline),
-            given_keys=np.zeros(0, np.int64),
+            given_lookup=np.zeros((1, 2), np.int64),
             given_records=np.zeros((1, BY_TYPE)),
         )

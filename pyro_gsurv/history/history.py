@@ -164,12 +164,12 @@ class History:
     def n_spells(self) -> int:
         return int(self.state.sizes[N_SPELLS])
 
-    def reserve(self, events: int) -> None:
-        """Make room for this many more events."""
+    def reserve(self, events: int, ahead: int = 0) -> None:
+        """Make room for this many more events, and for the spells of as many as are expected `ahead`."""
         state = self.state
         edges, spells, logged = state.sizes.tolist()
         room = dict.fromkeys(_EDGE_ARRAYS, (edges, edges + 2 * events))
-        room |= dict.fromkeys(_SPELL_ARRAYS, (spells, spells + 2 * events * len(self.request.clocks)))
+        room |= dict.fromkeys(_SPELL_ARRAYS, (spells, spells + 2 * max(events, ahead) * len(self.request.clocks)))
         if self.keeps_log:
             room |= dict.fromkeys(_LOG_ARRAYS, (logged, logged + 2 * events))
         changes = {name: grown(getattr(state, name), *sizes) for name, sizes in room.items()}

@@ -26,7 +26,7 @@ from pyro_gsurv.kernels.codes import (
     SITTINGS,
     Trigger,
 )
-from pyro_gsurv.kernels.compiling import helper, inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, kernel
 from pyro_gsurv.kernels.risk import compiled_busy_until
 from pyro_gsurv.kernels.state import (
     CONTACTS,
@@ -54,7 +54,7 @@ of a pair that keeps to a schedule would pass for prompted."""
 MIN_TICKS = 2  # of any prompt, so that a run of ticks is no series of openings
 
 
-@inlined
+@helper
 def _lifetime(schema: Schema, state: State, h: int, edge: int) -> float:
     """Of a spell that expires by the pair's openings at half-life `h`, just after its event."""
     openings = state.edge_openings[edge, h] + (state.edge_openings[reverse(edge), h] if schema.directed else 0.0)
@@ -62,7 +62,7 @@ def _lifetime(schema: Schema, state: State, h: int, edge: int) -> float:
     return max(np.floor(length / schema.tick), MIN_TICKS) * schema.tick if schema.tick else length
 
 
-@inlined
+@helper
 def open_spell(schema: Schema, state: State, clock: int, u: int, v: int, edge: int, time: float) -> int:
     """For an event that starts at this time. A dyad's wait begins once the events that it follows have ended."""
     opened, sees = time, schema.clocks[clock].sees
@@ -91,7 +91,7 @@ def open_first_spells(schema: Schema, state: State) -> None:
                     state.node_spell[u, clock] = open_spell(schema, state, clock, u, -1, -1, LONG_AGO)
 
 
-@inlined
+@helper
 def _age_node(schema: Schema, state: State, u: int, time: float) -> None:
     elapsed = time - state.node_time[u, DEGREE]
     if elapsed > 0:
@@ -103,7 +103,7 @@ def _age_node(schema: Schema, state: State, u: int, time: float) -> None:
                 state.node_sum[u, h, way] *= factor
 
 
-@inlined
+@helper
 def _note_quickness(schema: Schema, state: State, u: int, v: int, time: float) -> None:
     """Before any event of its timestamp is added: credit u→v with as much of this event as is no opening."""
     edge = find_edge(state.lookup, u, v)
@@ -115,7 +115,7 @@ def _note_quickness(schema: Schema, state: State, u: int, v: int, time: float) -
         state.record[kind] += quick
 
 
-@inlined
+@helper
 def _add_marks(schema: Schema, state: State, u: int, v: int, edge: int, event: Any) -> None:
     state.edge_types[edge], state.edge_busy[edge] = event.types, event.time
     state.node_types[u, OUT] |= event.types
@@ -131,7 +131,7 @@ def _add_marks(schema: Schema, state: State, u: int, v: int, edge: int, event: A
             state.node_time[node, LONGEST] = max(state.node_time[node, LONGEST], event.duration + schema.rest)
 
 
-@inlined
+@helper
 def _add_event(schema: Schema, state: State, u: int, v: int, event: Any, size: int) -> None:
     """Add the event u→v. An undirected event is recorded both ways, and each adds to its source's degree only."""
     edge, time = find_edge(state.lookup, u, v), event.time
@@ -210,7 +210,7 @@ def _restart(schema: Schema, state: State, clock: int, u: int, v: int, edge: int
     live[key, clock] = open_spell(schema, state, clock, u, v, edge, time) if opens else -1
 
 
-@kernel
+@helper
 def advance(schema: Schema, state: State, events: np.ndarray, first: int, stop: int, restart: bool) -> None:
     """Take in ``events[first:stop]``, sorted events that share one timestamp."""
     time = events[first].time

@@ -12,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.codes import BUSY, LONGEST, Pool
-from pyro_gsurv.kernels.compiling import helper, inlined
+from pyro_gsurv.kernels.compiling import helper
 from pyro_gsurv.kernels.pools import MAX_PATHS, contact_weight, of_contacts, of_degrees, pool_degree
+from pyro_gsurv.kernels.references import by_reference
 from pyro_gsurv.kernels.state import HEAD, NEXT, OTHER, RECENT, Schema, State, pair_time, reverse
 
 
+@by_reference
 class Barred(NamedTuple):
     position: np.ndarray  # (1,): how many of the schema's `absences` have been taken in
     is_absent: np.ndarray  # (nodes,): 1 or 0, and -1 while it is lifted
@@ -24,7 +26,7 @@ class Barred(NamedTuple):
     time: np.ndarray  # (nodes + 1,): to which each row has decayed
 
 
-@inlined
+@helper
 def _lost(schema: Schema, pools: np.ndarray, barred: Barred, row: int, k: int, time: float) -> float:
     weight = barred.lost[row, k]
     return weight * math.exp(-schema.decay[pools[k, 1]] * (time - barred.time[row])) if weight else 0.0

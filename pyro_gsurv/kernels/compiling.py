@@ -13,11 +13,15 @@ import joblib
 import numba
 
 from pyro_gsurv.kernels.caching import cached
+from pyro_gsurv.kernels.linking import HelperCompiler, KernelCompiler
 
 T = TypeVar("T")
 
 # Kernels allocate nothing. That lets them drop numba's reference counting, which would cost more than their own work.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_HELPER: dict[str, Any] = {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
+# Every function says whether it reorders, or it would do as the first caller that happens to compile it.
+_REORDERING = {"reassoc", "contract", "arcp", "nsz"}
 
 
 def _compiled(function: Any, **options: Any) -> Any:
@@ -35,23 +39,23 @@ def _widened(kind: Any) -> Any:
 
 
 def kernel(function: Any) -> Any:
-    """Python may call it. Compiled callers inline it, as a call copies every field of the records that it is given."""
-    return cached(_compiled(function, forceinline=True))
-
-
-def vectorised(function: Any) -> Any:
-    """A kernel that may reorder its arithmetic."""
-    return cached(_compiled(function, fastmath={"reassoc", "contract", "arcp", "nsz"}))
+    """Python may call it."""
+    return cached(_compiled(function, pipeline_class=KernelCompiler, fastmath=False))
 
 
 def helper(function: Any) -> Any:
     """Only compiled code may call it: a call from Python crashes. Taking Python's arguments is slow to compile."""
-    return cached(_compiled(function, no_cpython_wrapper=True))
+    return _compiled(function, **_HELPER, fastmath=False)
+
+
+def vectorised(function: Any) -> Any:
+    """A kernel that may reorder its arithmetic."""
+    return cached(_compiled(function, pipeline_class=KernelCompiler, fastmath=_REORDERING))
 
 
 def inlined(function: Any) -> Any:
-    """A helper that becomes part of its caller."""
-    return _compiled(function, no_cpython_wrapper=True, forceinline=True)
+    """A helper that may reorder its arithmetic, and becomes part of its caller's loop so that this is vectorised."""
+    return _compiled(function, **_HELPER, fastmath=_REORDERING, forceinline=True)
 
 
 @cache

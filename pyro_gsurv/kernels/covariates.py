@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.codes import ANY, Code
-from pyro_gsurv.kernels.compiling import helper, inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, kernel
+from pyro_gsurv.kernels.references import by_reference
 
 
+@by_reference
 class Covariates(NamedTuple):
     """Nodes' lasting values, and a list of all others: those of relations, and those that change."""
 
@@ -21,7 +23,7 @@ class Covariates(NamedTuple):
     values: np.ndarray
 
 
-@inlined
+@helper
 def list_key(nodes: int, column: int, u: int, v: int) -> int:
     """Either node may be `ANY`."""
     return (column * (nodes + 1) + u + 1) * (nodes + 1) + v + 1
@@ -39,13 +41,13 @@ def _listed(table: Covariates, column: int, u: int, v: int, time: float, otherwi
     return table.values[low - 1] if low and table.keys[low - 1] == key else otherwise
 
 
-@inlined
+@helper
 def _as_source(table: Covariates, column: int, u: int, time: float) -> float:
     value = table.attributes[column, 0, u]
     return _listed(table, column, u, ANY, time, value) if table.changes[column] else value
 
 
-@inlined
+@helper
 def _as_target(table: Covariates, column: int, v: int, time: float) -> float:
     value = table.attributes[column, 1, v]
     return _listed(table, column, ANY, v, time, value) if table.changes[column] else value

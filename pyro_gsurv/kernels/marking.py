@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, kernel
+from pyro_gsurv.kernels.references import by_reference
 from pyro_gsurv.kernels.state import Schema, State, find_edge, rank
 from pyro_gsurv.kernels.statistics import statistic
 
 
+@by_reference
 class Marking(NamedTuple):
     """One value of the marks' parameters. A matrix of coefficients has the intercept's first."""
 
@@ -27,12 +29,12 @@ class Marking(NamedTuple):
     x: np.ndarray  # likewise, with a column of `length_coefficients` each
 
 
-@inlined
+@helper
 def _one_type(levels: np.ndarray, rng: np.random.Generator) -> int:
     return 1 << rank(levels[:-1], rng.random() * levels[-1])
 
 
-@inlined
+@helper
 def more_draws(mean: float, rng: np.random.Generator) -> int:
     """A Poisson number, given that it is at least one, less that one."""
     # The first comes at a truncated exponential point, and the rest are Poisson.

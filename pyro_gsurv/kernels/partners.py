@@ -11,7 +11,7 @@ import numpy as np
 
 from pyro_gsurv.kernels.barring import Barred, barred_weight
 from pyro_gsurv.kernels.codes import Pool
-from pyro_gsurv.kernels.compiling import helper, inlined
+from pyro_gsurv.kernels.compiling import helper
 from pyro_gsurv.kernels.pools import (
     MAX_PATHS,
     contact_weight,
@@ -36,7 +36,7 @@ from pyro_gsurv.kernels.state import (
 )
 
 
-@inlined
+@helper
 def _is_recent(state: State, u: int, wanted: int) -> bool:
     edge = state.node[u, HEAD]
     for _ in range(RECENT - 1):
@@ -110,7 +110,7 @@ def mixture_row(
         row[v] /= total
 
 
-@inlined
+@helper
 def shares(
     schema: Schema,
     state: State,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.codes import Pool
-from pyro_gsurv.kernels.compiling import helper, inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, kernel
 from pyro_gsurv.kernels.covariates import covariate
 from pyro_gsurv.kernels.pools import (
     contact_weight,
@@ -18,6 +18,7 @@ from pyro_gsurv.kernels.pools import (
     of_degrees,
     total_weight,
 )
+from pyro_gsurv.kernels.references import by_reference
 from pyro_gsurv.kernels.risk import at_risk, may_pick
 from pyro_gsurv.kernels.state import HEAD, N_LOGGED, NEXT, OTHER, Schema, State, n_candidates, rank
 
@@ -26,6 +27,7 @@ MAX_TRIES = 5000  # of rejection sampling, which by then has cost as much as a r
 OWN, GIVEN_BEFORE, GIVEN_AFTER = range(3)  # the parts of a pool
 
 
+@by_reference
 class BasePool(NamedTuple):
     """The paper's base rate, to draw from by rejection. `levels` is empty if the rate has another formula."""
 
@@ -39,6 +41,7 @@ class BasePool(NamedTuple):
     loops: np.ndarray  # the rate of each self-loop
 
 
+@by_reference
 class GivenContacts(NamedTuple):
     """A log's events by node and then by time, each listed at both its ends, for the pools that are given them."""
 
@@ -82,12 +85,12 @@ def _from_base(schema: Schema, state: State, base: BasePool, u: int, time: float
     return IN_PYTHON
 
 
-@inlined
+@helper
 def _given_weight(sums: np.ndarray, times: np.ndarray, i: int, decay: float, time: float) -> float:
     return sums[i] * math.exp(-decay * abs(time - times[i]))
 
 
-@inlined
+@helper
 def _from_given(
     sums: np.ndarray, times: np.ndarray, near: int, far: int, decay: float, time: float, share: float
 ) -> int:
@@ -103,7 +106,7 @@ def _from_given(
     return near
 
 
-@inlined
+@helper
 def _from_history(
     schema: Schema,
     state: State,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.autograd import LOG1P_LIMIT, Gradients, exp, log1p, sum_over
-from pyro_gsurv.kernels.compiling import inlined, side_by_side, vectorised
+from pyro_gsurv.kernels.compiling import helper, inlined, side_by_side, vectorised
 
 LANES = 128  # enough for the vector units, and few enough that a block stays in the nearest cache
 MIN_SHARED_SPELLS = 16_000  # fewer are summed faster than a second thread starts
@@ -179,7 +179,7 @@ def _scratch(coefficients: np.ndarray) -> np.ndarray:
     return np.empty((SPARE + 1, len(coefficients) + 2, LANES))
 
 
-@inlined
+@helper
 def bin_of(edges: np.ndarray, width: float, time: float) -> int:
     """The outer bins never end. `width` is 0 unless all have the same."""
     low, high = 0, len(edges) - 2

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from pyro_gsurv.kernels.codes import APPROACHED, IN, LATEST, OPENED, OUT, Pool
-from pyro_gsurv.kernels.compiling import helper, inlined
+from pyro_gsurv.kernels.compiling import helper
 from pyro_gsurv.kernels.state import (
     CONTACTS,
     HEAD,
@@ -25,24 +25,24 @@ MAX_PATHS = RECENT**2
 BIPARTITE_WIDTH = 4  # of a path's second and third steps, so that three steps also give at most MAX_PATHS
 
 
-@inlined
+@helper
 def of_contacts(pool: int) -> bool:
     """Whether a pool holds only the picker's own contacts."""
     of_events = pool == Pool.SENT or pool == Pool.RECEIVED or pool == Pool.RECENT
     return of_events or _of_openings(pool) or pool == Pool.PRESENT
 
 
-@inlined
+@helper
 def _of_openings(pool: int) -> bool:
     return pool == Pool.OPENED or pool == Pool.APPROACHED
 
 
-@inlined
+@helper
 def of_degrees(pool: int) -> bool:
     return pool == Pool.ACTIVE or pool == Pool.POPULAR
 
 
-@inlined
+@helper
 def _way(pool: int) -> int:
     """The nodes' decayed sum that a pool is made of."""
     if pool == Pool.RECENT:
@@ -52,7 +52,7 @@ def _way(pool: int) -> int:
     return OUT if pool == Pool.SENT or pool == Pool.ACTIVE else IN
 
 
-@inlined
+@helper
 def pool_degree(schema: Schema, state: State, pool: int, h: int, u: int, time: float) -> float:
     return degree(schema, state, u, h, _way(pool), time)
 
@@ -86,7 +86,7 @@ def list_path_ends(schema: Schema, state: State, u: int, path_ends: np.ndarray) 
     return n
 
 
-@inlined
+@helper
 def contact_weight(schema: Schema, state: State, pool: int, h: int, u: int, edge: int, time: float) -> float:
     """The weight of one of u's half-edges in a pool of its own contacts."""
     v = state.edge[edge, OTHER]
@@ -100,7 +100,7 @@ def contact_weight(schema: Schema, state: State, pool: int, h: int, u: int, edge
     return weight * sums[reverse(edge) if backwards else edge, h]
 
 
-@inlined
+@helper
 def reach(state: State, pool: int, u: int) -> int:
     """How many of u's half-edges, from the most recent, a pool of its own contacts can hold."""
     return RECENT if pool == Pool.PRESENT else state.node[u, CONTACTS] + 1
@@ -116,7 +116,7 @@ def _present_weight(schema: Schema, state: State, h: int, u: int, time: float) -
     return total
 
 
-@inlined
+@helper
 def total_weight(schema: Schema, state: State, pool: int, h: int, u: int, time: float) -> float:
     """The sum of a decayed pool's weights over all nodes."""
     if of_degrees(pool):
@@ -126,7 +126,7 @@ def total_weight(schema: Schema, state: State, pool: int, h: int, u: int, time: 
     return _present_weight(schema, state, h, u, time)
 
 
-@inlined
+@helper
 def divisor(is_counted: int, total: float) -> float:
     """What turns a decayed pool's weights, which have this sum, into its shares."""
     return 1.0 if is_counted else 1.0 + total

@@ -12,10 +12,12 @@ from pyro_gsurv.kernels.advancing import advance
 from pyro_gsurv.kernels.barring import Barred, lift, seek
 from pyro_gsurv.kernels.compiling import kernel
 from pyro_gsurv.kernels.partners import mixture_row, shares
+from pyro_gsurv.kernels.references import by_reference
 from pyro_gsurv.kernels.state import Schema, State, dyad_edge, find_edge, n_candidates
 from pyro_gsurv.kernels.statistics import statistic
 
 
+@by_reference
 class Lookups(NamedTuple):
     """What the history knew at each query."""
 
@@ -33,6 +35,7 @@ class Detail(IntEnum):
     REACH = auto()
 
 
+@by_reference
 class BroadcastRules(NamedTuple):
     """The partner rules whose reach is wanted."""
 

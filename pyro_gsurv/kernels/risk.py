@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import helper, inlined
+from pyro_gsurv.kernels.compiling import helper
 from pyro_gsurv.kernels.state import CONTACTS, Schema, State, find_edge, n_candidates, position_in, rank
 
 ON_GRID = 1e-6  # a duration this share of a tick past a whole number of ticks is there by rounding
@@ -21,17 +21,17 @@ def busy_until(time: Any, duration: Any, tick: float, rest: float) -> Any:
     return np.maximum(time, time + duration - ROUNDING * (np.abs(time) + duration))
 
 
-compiled_busy_until = inlined(busy_until)
+compiled_busy_until = helper(busy_until)
 
 
-@inlined
+@helper
 def _gap_end(lows: np.ndarray, highs: np.ndarray, time: float) -> float:
     """The end of the interval (low, high] that holds the time, or minus infinity."""
     last = rank(lows, time) - 1
     return highs[last] if last >= 0 and time <= highs[last] else -np.inf
 
 
-@inlined
+@helper
 def _return_time(schema: Schema, u: int, time: float) -> float:
     if time <= schema.presence[u, 0]:
         return schema.presence[u, 0]
@@ -43,7 +43,7 @@ def _return_time(schema: Schema, u: int, time: float) -> float:
     return _gap_end(schema.away[0][own], schema.away[1][own], time)
 
 
-@inlined
+@helper
 def barred_until(schema: Schema, state: State, u: int, v: int, time: float) -> float:
     """Until when u→v, or the node u if v is -1, is unwatched, absent or busy. Minus infinity if it is not now."""
     until, time = -np.inf, time - schema.slack
@@ -58,7 +58,7 @@ def barred_until(schema: Schema, state: State, u: int, v: int, time: float) -> f
     return until
 
 
-@inlined
+@helper
 def at_risk(schema: Schema, state: State, u: int, v: int, time: float) -> bool:
     if (u == v and not schema.self_loops) or (schema.bipartite and schema.side[u] >= schema.side[v]):
         return False
@@ -69,13 +69,13 @@ def at_risk(schema: Schema, state: State, u: int, v: int, time: float) -> bool:
     return barred_until(schema, state, u, v, time) == -np.inf
 
 
-@inlined
+@helper
 def may_pick(schema: Schema, state: State, u: int, v: int, role: int, time: float) -> bool:
     """The picker u is the source if `role` is 0, and the target if it is 1."""
     return at_risk(schema, state, v if role else u, u if role else v, time)
 
 
-@inlined
+@helper
 def n_present(schema: Schema, role: int, time: float) -> int:
     """How many of the candidates for a source (0) or a target (1) have joined and are present."""
     time -= schema.slack

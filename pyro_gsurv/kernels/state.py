@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import helper, inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, kernel
 from pyro_gsurv.kernels.covariates import Covariates
+from pyro_gsurv.kernels.references import by_reference
 
 RECENT = 16
 """Paths of contacts, other than common neighbours, run through this many recent contacts of each node."""
@@ -27,6 +28,7 @@ HEAD, CONTACTS, LAST_SIZE, INCOMING_SIZE = range(4)  # State.node
 OTHER, NEXT, PREVIOUS, SIZE = range(4)  # State.edge
 
 
+@by_reference
 class Schema(NamedTuple):
     """What stays fixed while the history grows."""
 
@@ -61,10 +63,11 @@ class Schema(NamedTuple):
     features: np.ndarray  # (clocks, features) of STATISTIC: what spells freeze
     current: np.ndarray  # of STATISTIC: what queries read
     covariates: Covariates
-    given_keys: np.ndarray  # sorted source * nodes + target: dyads whose record a replicate is given
-    given_records: np.ndarray  # (those dyads + 1, records): the last row is the whole network's
+    given_lookup: np.ndarray  # of the log whose dyads' records a replicate is given
+    given_records: np.ndarray  # (its half-edges + 1, records): the last row is the whole network's
 
 
+@by_reference
 class State(NamedTuple):
     """The arrays that events change. Their owner reserves room before it calls a kernel."""
 
@@ -93,24 +96,24 @@ class State(NamedTuple):
     log_weight: np.ndarray  # (events, sums): log of the running sum of exp(decay * time)
 
 
-@inlined
+@helper
 def reverse(edge: int) -> int:
     """The other direction of a half-edge. The two lie side by side, the first at an even index."""
     return edge ^ 1
 
 
-@inlined
+@helper
 def first_half(edge: int) -> int:
     return min(edge, reverse(edge))
 
 
-@inlined
+@helper
 def pair_key(u: int, v: int) -> int:
     """Positive, so that 0 marks an empty slot."""
     return min(u, v) * 2**32 + max(u, v) + 1
 
 
-@inlined
+@helper
 def slot_of(index: np.ndarray, key: int) -> int:
     mask = len(index) - 1
     slot = ((key * HASH_MULTIPLIER) >> 29) & mask
@@ -127,14 +130,14 @@ def reindex(old: np.ndarray, new: np.ndarray) -> None:
             new[slot, 0], new[slot, 1] = old[row, 0], old[row, 1]
 
 
-@inlined
+@helper
 def find_edge(index: np.ndarray, u: int, v: int) -> int:
     """The half-edge u→v, or -1 if the two have never met."""
     slot = slot_of(index, pair_key(u, v))
     return index[slot, 1] + (u > v) if index[slot, 0] else -1
 
 
-@inlined
+@helper
 def move_to_front(node: np.ndarray, edges: np.ndarray, u: int, edge: int, is_new: bool) -> None:
     head = node[u, HEAD]
     if head == edge:
@@ -149,7 +152,7 @@ def move_to_front(node: np.ndarray, edges: np.ndarray, u: int, edge: int, is_new
     node[u, HEAD] = edge
 
 
-@inlined
+@helper
 def add_pair(index: np.ndarray, edges: np.ndarray, u: int, v: int, first: int) -> int:
     """Give two nodes that have never met the two half-edges from `first` on, and return u→v."""
     key = pair_key(u, v)
@@ -160,20 +163,20 @@ def add_pair(index: np.ndarray, edges: np.ndarray, u: int, v: int, first: int) -
     return edge
 
 
-@inlined
+@helper
 def dyad_edge(schema: Schema, state: State, u: int, v: int) -> int:
     """The half-edge that holds a dyad's spells, or -1."""
     return find_edge(state.lookup, u, v) if schema.directed else find_edge(state.lookup, min(u, v), max(u, v))
 
 
-@inlined
+@helper
 def n_candidates(schema: Schema, role: int, time: float) -> int:
     """How many of the candidates for a source (0) or a target (1) have joined by this time."""
     joined = schema.joined[role]
     return rank(joined, time - schema.slack) if len(joined) else len(schema.candidates[role])
 
 
-@inlined
+@helper
 def pair_time(edge_time: np.ndarray, edge: int) -> float:
     return max(edge_time[edge], edge_time[reverse(edge)])
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from pyro_gsurv.kernels.codes import BY_TYPE, DEGREE, EVENTS, IN, LAST_LENGTH, LENGTHS, OUT, REPLIES, Code
-from pyro_gsurv.kernels.compiling import helper, inlined
+from pyro_gsurv.kernels.compiling import helper
 from pyro_gsurv.kernels.covariates import covariate
 from pyro_gsurv.kernels.state import (
     CONTACTS,
@@ -22,7 +22,6 @@ from pyro_gsurv.kernels.state import (
     find_edge,
     first_half,
     pair_time,
-    position_in,
     reverse,
 )
 
@@ -67,23 +66,23 @@ def _three_paths(state: State, u: int, v: int, time: float, decay: float, cap: f
     return total
 
 
-@inlined
+@helper
 def _decayed(value: float, decay: float, elapsed: float) -> float:
     return value * math.exp(-decay * elapsed) if elapsed > 0 else value
 
 
-@inlined
+@helper
 def degree(schema: Schema, state: State, u: int, h: int, way: int, time: float) -> float:
     return _decayed(state.node_sum[u, h, way], schema.decay[h], time - state.node_time[u, DEGREE])
 
 
-@inlined
+@helper
 def traffic(schema: Schema, state: State, h: int, time: float) -> float:
     """The decayed number of events in the whole network."""
     return _decayed(state.total[h], schema.decay[h], time - state.total[-1])
 
 
-@inlined
+@helper
 def _sent_last(state: State, u: int) -> bool:
     return state.node[u, HEAD] >= 0 and state.node_time[u, OUT] == state.node_time[u, DEGREE]
 
@@ -96,11 +95,10 @@ def _record(schema: Schema, state: State, kind: int, u: int, v: int, edge: int) 
         prompting = reverse(edge) if kind == REPLIES else edge
         is_pending = state.edge_time[prompting] == pair_time(state.edge_time, edge)
         quick, chances = state.edge_record[edge, kind], state.edge_record[prompting, EVENTS] - is_pending
-    if len(schema.given_keys):
-        own = position_in(schema.given_keys, u * len(schema.side) + v)
-        other = position_in(schema.given_keys, v * len(schema.side) + u) if kind == REPLIES else own
-        quick += given[own, kind] if own >= 0 else 0.0
-        chances += given[other, EVENTS] if other >= 0 and (u != v or kind != REPLIES) else 0.0
+    own = find_edge(schema.given_lookup, u, v)
+    if own >= 0:
+        quick += given[own, kind]
+        chances += given[reverse(own) if kind == REPLIES else own, EVENTS]
     usual = (state.record[kind] + given[-1, kind] + 1) / (state.record[EVENTS] + given[-1, EVENTS] + 2)
     return 100 * (quick / usual + PRIOR_EVENTS) / (max(chances - quick, 0.0) / (1 - usual) + PRIOR_EVENTS)
 
@@ -108,14 +106,14 @@ def _record(schema: Schema, state: State, kind: int, u: int, v: int, edge: int) 
 @helper
 def _type_record(schema: Schema, state: State, types: int, u: int, v: int, edge: int) -> float:
     """The events u→v, summed over these types. A replicate that is given the dyad's record has that for its own."""
-    given, events = position_in(schema.given_keys, u * len(schema.side) + v), 0.0
+    given, events = find_edge(schema.given_lookup, u, v), 0.0
     record = schema.given_records[given] if given >= 0 else state.edge_record[max(edge, 0)]
     for k in range(len(record) - BY_TYPE if given >= 0 or edge >= 0 else 0):
         events += record[BY_TYPE + k] * ((types >> k) & 1)
     return events
 
 
-@inlined
+@helper
 def _pair_type(schema: Schema, state: State, row: Any, edge: int, time: float) -> float:
     """1 if the pair's latest event ran in this way and had one of the types. It decays from that event's end."""
     value, latest = 0.0, pair_time(state.edge_time, edge)
@@ -126,7 +124,7 @@ def _pair_type(schema: Schema, state: State, row: Any, edge: int, time: float) -
     return value
 
 
-@inlined
+@helper
 def _last_length(schema: Schema, state: State, edge: int, time: float) -> float:
     """Of the pair's latest event, over the median. A spell that it opens knows all of it; others, what has passed."""
     length, latest = 0.0, pair_time(state.edge_time, edge)
@@ -136,7 +134,7 @@ def _last_length(schema: Schema, state: State, edge: int, time: float) -> float:
     return (min(length, time - latest) if time > latest else length) / schema.typical_length
 
 
-@inlined
+@helper
 def _node_type(schema: Schema, state: State, row: Any, u: int, edge: int, time: float) -> float:
     """As `_pair_type`, for the node's latest event, unless it was on this half-edge's pair. Decays from the start."""
     sent, received, latest = state.node_types[u, OUT], state.node_types[u, IN], state.node_time[u, DEGREE]
@@ -146,7 +144,7 @@ def _node_type(schema: Schema, state: State, row: Any, u: int, edge: int, time: 
     return _decayed(1.0, schema.decay[row.column], time - latest)
 
 
-@inlined
+@helper
 def _raw(schema: Schema, state: State, row: Any, cap: float, u: int, v: int, edge: int, time: float) -> float:
     code, h = row.code, row.column
     if code == Code.DEGREE:
@@ -203,7 +201,7 @@ def _raw(schema: Schema, state: State, row: Any, cap: float, u: int, v: int, edg
     return max(forth, back)
 
 
-@inlined
+@helper
 def statistic(schema: Schema, state: State, row: Any, u: int, v: int, edge: int, time: float) -> float:
     """The value that a row of `STATISTIC` gives the dyad u→v, whose half-edge is `edge`, or the node u if v is -1."""
     if row.code == Code.IN_PYTHON:
@@ -213,6 +211,7 @@ def statistic(schema: Schema, state: State, row: Any, u: int, v: int, edge: int,
     factor = 1.0
     if row.typical:
         factor = row.typical / (max(traffic(schema, state, row.column, time), 1.0) if time <= row.until else row.final)
-        factor = factor if row.power == 1 else factor**row.power
+        factor = factor if row.power == 1 else math.sqrt(factor) if row.power == 0.5 else factor**row.power
     value = factor * _raw(schema, state, row, row.cap / factor, u, v, edge, time)
-    return (math.log(1.0 + min(value, row.cap)) - row.center) / row.scale
+    logged = math.log(1.0 + min(value, row.cap)) if value else 0.0
+    return (logged - row.center) / row.scale

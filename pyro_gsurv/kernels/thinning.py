@@ -15,11 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.advancing import advance
+from pyro_gsurv.kernels.autograd import SERIES_LIMIT, exp, small_log1p
 from pyro_gsurv.kernels.codes import ALL_TYPES, Trigger
 from pyro_gsurv.kernels.compiling import helper, inlined, kernel
 from pyro_gsurv.kernels.marking import Marking, mark, more_draws
 from pyro_gsurv.kernels.picking import IN_PYTHON, BasePool, GivenContacts, draw_partner
 from pyro_gsurv.kernels.piecewise import bin_of, rise
+from pyro_gsurv.kernels.references import by_reference
 from pyro_gsurv.kernels.risk import at_risk, barred_until, can_act
 from pyro_gsurv.kernels.state import N_SPELLS, Schema, State, dyad_edge
 
@@ -59,6 +61,7 @@ ON_TICK = 1e-6  # a time this share of a tick past the tick's end is there by ro
 FIRINGS_PER_EVENT, SPARE_FIRINGS = 50, 100_000
 
 
+@by_reference
 class Habits(NamedTuple):
     """The habit term's own parameters."""
 
@@ -70,6 +73,7 @@ class Habits(NamedTuple):
     base: BasePool
 
 
+@by_reference
 class Parameters(NamedTuple):
     """One value of the parameters, as arrays with one row per clock term."""
 
@@ -83,7 +87,7 @@ class Parameters(NamedTuple):
     terms: np.ndarray  # of TERM
     edges: np.ndarray
     widths: np.ndarray  # of a fading hazard's pieces, as `piecewise` takes them, and otherwise 0
-    coefficients: np.ndarray
+    coefficients: np.ndarray  # (terms, 1 + features, pieces)
     frailty: np.ndarray  # (terms, 2, nodes): of a spell's source and of its target
     bin_edges: np.ndarray
     bin_width: float  # or 0, if they differ
@@ -97,6 +101,7 @@ class Parameters(NamedTuple):
     marking: Marking
 
 
+@by_reference
 class Progress(NamedTuple):
     """How far a simulation has come."""
 
@@ -106,6 +111,7 @@ class Progress(NamedTuple):
     queue: np.ndarray  # a binary heap of (time, spell * terms + term)
     asked: np.ndarray  # rows of (spell * terms + term, low, high) for Python to propose
     path_ends: np.ndarray
+    rates: np.ndarray  # (pieces,): this and the next are room to work in
     scratch: np.ndarray
     last_broadcast: np.ndarray  # (nodes,): its timestamp
 
@@ -120,7 +126,7 @@ def push(progress: Progress, time: float, key: float) -> None:
     queue[i, 0], queue[i, 1] = time, key
 
 
-@inlined
+@helper
 def _pop(progress: Progress) -> None:
     progress.counts[QUEUED] -= 1
     queue, n, i = progress.queue, progress.counts[QUEUED], 0
@@ -132,14 +138,14 @@ def _pop(progress: Progress) -> None:
     queue[i, 0], queue[i, 1] = queue[n, 0], queue[n, 1]
 
 
-@inlined
+@helper
 def _exposure(parameters: Parameters, term: int, time: float) -> float:
     edges, running = parameters.bin_edges, parameters.running
     i = bin_of(edges, parameters.bin_width, time)
     return running[term, i] + (running[term, i + 1] - running[term, i]) * (time - edges[i]) / (edges[i + 1] - edges[i])
 
 
-@inlined
+@helper
 def _time_at(parameters: Parameters, term: int, level: float, low: float, high: float) -> float:
     """The time in (low, high] at which `_exposure` reaches this level."""
     edges = parameters.bin_edges
@@ -152,13 +158,13 @@ def _time_at(parameters: Parameters, term: int, level: float, low: float, high: 
     return min(time, high) if time > low else np.nextafter(low, np.inf)
 
 
-@inlined
+@helper
 def _habit_rate(parameters: Parameters, state: State, spell: int, time: float) -> float:
     """The part of a node's rate that follows its sittings, before the calendar."""
     habits, rate = parameters.habits, 0.0
     for j in range(len(habits.decays)):
         decayed = math.exp(-habits.decays[j] * (time - state.spell_time[spell, 0]))
-        rate += parameters.coefficients[habits.term, 0, 1 + j] * math.expm1(state.spell_x[spell, 1 + j]) * decayed
+        rate += parameters.coefficients[habits.term, 1 + j, 0] * math.expm1(state.spell_x[spell, 1 + j]) * decayed
     return rate
 
 
@@ -180,6 +186,27 @@ def _next_habit(
 
 
 @inlined
+def _fill_rates(parameters: Parameters, term: int, x: np.ndarray, frailty: float, rates: np.ndarray) -> None:
+    """A spell's hazard in each piece, before the calendar. The loops run over pieces, so that they are vectorised."""
+    pieces, coefficients, widths = parameters.terms[term].pieces, parameters.coefficients[term], parameters.widths[term]
+    for piece in range(pieces):
+        rates[piece] = frailty
+    for f in range(len(x)):
+        value, row = x[f], coefficients[f]
+        for piece in range(pieces):
+            rates[piece] += value * row[piece]
+    for piece in range(pieces):
+        rates[piece] = exp(rates[piece])
+    odds, futility = 0.0, parameters.terms[term].futility
+    for piece in range(pieces):
+        if widths[piece]:
+            added = rates[piece] * widths[piece]
+            share = rise(odds, added, futility)
+            rates[piece] = (small_log1p(share) if share <= SERIES_LIMIT else math.log1p(share)) / widths[piece]
+            odds += added
+
+
+@helper
 def _propose(
     schema: Schema,
     parameters: Parameters,
@@ -214,18 +241,10 @@ def _propose(
     if parameters.widths[term, 0] and opened + parameters.edges[term, pieces - 1] <= low:  # it has faded
         return
     remaining, level = rng.standard_exponential(), _exposure(parameters, term, low)
-    shift = parameters.frailty[term, 0, u] + parameters.frailty[term, 1, v]
-    odds, futility = 0.0, parameters.terms[term].futility
+    frailty = parameters.frailty[term, 0, u] + parameters.frailty[term, 1, v]
+    _fill_rates(parameters, term, state.spell_x[spell], frailty, progress.rates)
     for piece in range(pieces):
-        stop, width = min(opened + parameters.edges[term, piece + 1], high), parameters.widths[term, piece]
-        if stop <= low and not width:
-            continue
-        predictor = shift
-        for f in range(parameters.coefficients.shape[2]):
-            predictor += state.spell_x[spell, f] * parameters.coefficients[term, piece, f]
-        rate = math.exp(predictor)
-        if width:
-            rate, odds = math.log1p(rise(odds, rate * width, futility)) / width, odds + rate * width
+        rate, stop = progress.rates[piece], min(opened + parameters.edges[term, piece + 1], high)
         if stop <= low:
             continue
         reached = _exposure(parameters, term, stop)
@@ -273,7 +292,7 @@ def distinct(events: np.ndarray) -> int:
     return n
 
 
-@inlined
+@helper
 def _draw_size(parameters: Parameters, rng: np.random.Generator) -> int:
     """How many partners a broadcast draws."""
     level, i = rng.random(), 0
@@ -328,7 +347,7 @@ def _fire_node(
         emit(schema, progress, v if role else u, u if role else v, parameters.terms[term].produces)
 
 
-@inlined
+@helper
 def _fire(
     schema: Schema,
     parameters: Parameters,
@@ -357,7 +376,7 @@ def _fire(
         _fire_node(schema, parameters, state, progress, u, term, rng)
 
 
-@inlined
+@helper
 def _stamp(parameters: Parameters, now: float, time: float) -> float:
     """The timestamp of a firing at `time`, which comes after the timestamp `now`."""
     if not parameters.tick:

@@ -19,7 +19,7 @@ from pyro_gsurv.history.requests import Pools
 from pyro_gsurv.history.views import View
 from pyro_gsurv.kernels.codes import Pool
 from pyro_gsurv.kernels.picking import GivenContacts, decayed_sums
-from pyro_gsurv.kernels.state import N_EDGES, OTHER
+from pyro_gsurv.kernels.state import N_EDGES, Schema
 from pyro_gsurv.process.intensity import Intensity
 from pyro_gsurv.process.table import Table
 
@@ -30,8 +30,9 @@ class Given(NamedTuple):
     view: View
     sample: TargetSample | None
     contacts: GivenContacts
-    keys: np.ndarray
+    lookup: np.ndarray
     records: np.ndarray
+    habit_clock: int
 
     @classmethod
     def of(cls, intensity: Intensity, events: np.ndarray) -> Given | None:
@@ -41,7 +42,14 @@ class Given(NamedTuple):
             return None
         table = intensity.table(events)
         contacts = _contacts(table, intensity.request.pools, max(habit.half_lives, default=np.inf))
-        return cls(table.whole, table.rough_sample, contacts, *_records(table.history))
+        clock = intensity.simulation_request.clocks.index(habit.clock)
+        return cls(table.whole, table.rough_sample, contacts, *_records(table.history), clock)
+
+    def added_to(self, schema: Schema) -> Schema:
+        """The log's sittings stand in for the replicate's own, so the habit's clock need not see those."""
+        clocks = schema.clocks.copy()
+        clocks["sees"][self.habit_clock] = 0
+        return schema._replace(given_lookup=self.lookup, given_records=self.records, clocks=clocks)
 
 
 def no_contacts(nodes: int, pools: int) -> GivenContacts:
@@ -51,10 +59,7 @@ def no_contacts(nodes: int, pools: int) -> GivenContacts:
 
 def _records(history: History) -> tuple[np.ndarray, np.ndarray]:
     state = history.state
-    targets = state.edge[: state.sizes[N_EDGES], OTHER].astype(np.int64)
-    sources = targets.reshape(-1, 2)[:, ::-1].ravel()  # a pair's half-edges lie side by side
-    keys, edges = np.unique(history.context.risk.key(sources, targets), return_index=True)
-    return keys, np.vstack([state.edge_record[edges], state.record])
+    return state.lookup, np.vstack([state.edge_record[: state.sizes[N_EDGES]], state.record])
 
 
 def _pair_gaps(table: Table) -> tuple[np.ndarray, np.ndarray]:

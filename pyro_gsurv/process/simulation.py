@@ -24,6 +24,7 @@ from pyro_gsurv.terms.mark_simulation import finished_past, marking_of, settled,
 from pyro_gsurv.terms.proposals import Arrivals, Proposals
 
 ROOM = (2_000, 20_000)  # firings between pauses: few at first, to save memory, and never so many that Ctrl-C waits
+MAX_AHEAD = 500_000  # events whose spells get room at once, to save copying. Room costs nothing until it is used.
 
 
 class Path(NamedTuple):
@@ -51,7 +52,7 @@ def simulate(
         intensity = Intensity(intensity.formula, context.replace(past=past))
     proposals, contacts = Proposals(rng), no_contacts(len(intensity.context.risk), len(history.pools))
     if given is not None:
-        history.schema = history.schema._replace(given_keys=given.keys, given_records=given.records)
+        history.schema = given.added_to(history.schema)
         proposals.given, contacts = intensity.estimated(given.sample).unprompted(given.view), given.contacts
     with intensity.weights_in_place():
         for term in intensity.terms:
@@ -73,12 +74,14 @@ class _Simulation:
             queue=np.empty((0, 2)),
             asked=np.empty((0, 3)),
             path_ends=history.path_ends,
+            rates=np.zeros(self.parameters.widths.shape[1]),
             scratch=np.zeros((len(history.pools), 3)),
             last_broadcast=np.full(len(intensity.context.risk), -np.inf),
         )
         self.batches = _superposed(proposals.arrivals)
         self.arrivals = self.own = make_events()
         self.frozen_spells = history.n_spells
+        self.expected = int(min(self.context.design.traffic * (self.context.end - self.context.start), MAX_AHEAD))
 
     @property
     def events(self) -> np.ndarray:
@@ -108,7 +111,7 @@ class _Simulation:
         counts[loop.ROOM] = np.clip(counts[loop.COMMITTED], *ROOM)
         # One more firing may begin when the room is all but used, and a broadcast is many events.
         events = int(counts[loop.ROOM] + counts[loop.PENDING] + 2 * MAX_SIZE * terms["broadcasts"].any())
-        self.history.reserve(events)
+        self.history.reserve(events, self.expected - counts[loop.COMMITTED])
         # An event opens up to two spells of a clock, and on a grid its firing proposes once more.
         proposals = len(terms) * (self.history.n_spells - counts[loop.PROPOSED] + 3 * events)
         used, queued = counts[loop.COMMITTED] + counts[loop.PENDING], counts[loop.QUEUED]
@@ -196,7 +199,7 @@ def _parameters(
     terms = np.zeros(len(clocks), loop.TERM)
     edges = np.zeros((len(clocks), pieces + 1))
     widths = np.zeros((len(clocks), pieces))
-    coefficients = np.zeros((len(clocks), pieces, history.state.spell_x.shape[1]))
+    coefficients = np.zeros((len(clocks), history.state.spell_x.shape[1], pieces))
     frailty = np.zeros((len(clocks), 2 * len(context.risk)))
     running = np.zeros((len(clocks), len(times)))
     weights = np.zeros((len(clocks), len(request.pools)))
@@ -208,7 +211,7 @@ def _parameters(
         terms[i] = clock, term.role, own_pieces, term.produces, term.futility, *flags
         edges[i, : len(term.edges)] = term.edges
         widths[i, : len(term.widths)] = term.widths
-        coefficients[i, :own_pieces, :width] = term.coefficients
+        coefficients[i, :width, :own_pieces] = term.coefficients.T
         frailty[i, : len(term.frailty)] = term.frailty
         running[i] = term.exposure.at(times).numpy()
         weights[i] = term.pool_weights

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import helper, inlined
+from pyro_gsurv.kernels.compiling import helper
 from pyro_gsurv.kernels.current.codes import Op
+from pyro_gsurv.kernels.references import by_reference
 
 
+@by_reference
 class Machine(NamedTuple):
     """A compiled formula, with its own room to work in."""
 
@@ -22,7 +24,7 @@ class Machine(NamedTuple):
     regressors: np.ndarray
 
 
-@inlined
+@helper
 def _apply(op: int, a: float, b: float) -> float:
     if op == Op.LOG1P:
         return np.log1p(a) if a else 0.0

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import helper, inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, kernel
 from pyro_gsurv.kernels.current.tally import Plan, Tally, advance
+from pyro_gsurv.kernels.references import by_reference
 from pyro_gsurv.kernels.state import HEAD, LONG_AGO, NEXT, OTHER, pair_time, reverse
 
 # These four are part of what a saved `NextContact` means.
@@ -24,6 +25,7 @@ at which a contact wrote to both."""
 WIDTH = 5
 
 
+@by_reference
 class Search(NamedTuple):
     """Room to work in."""
 
@@ -32,6 +34,7 @@ class Search(NamedTuple):
     ends: np.ndarray  # (MAX_ENDS,)
 
 
+@by_reference
 class Neighbours(NamedTuple):
     """A row for each neighbour of each query's source, in order of the queries."""
 
@@ -40,7 +43,7 @@ class Neighbours(NamedTuple):
     found: np.ndarray  # (rows, WIDTH)
 
 
-@inlined
+@helper
 def _follow(tally: Tally, search: Search, u: int, k: int, first: int, closeness: float, ends: int) -> int:
     """Go on from k, which is reached through u's half-edge `first`. Returns the new number of `ends`."""
     edge = tally.node[k, HEAD]
@@ -85,7 +88,7 @@ def _find_paths(tally: Tally, search: Search, u: int) -> int:
     return ends
 
 
-@inlined
+@helper
 def _list(search: Search, out: Neighbours, row: int, query: int, v: int, place: int) -> int:
     """Move what was found of v into a row, and return the next row."""
     out.owner[row], out.node[row] = query, v

@@ -15,11 +15,12 @@ import numpy as np
 
 from pyro_gsurv.kernels import advancing
 from pyro_gsurv.kernels.codes import ANY
-from pyro_gsurv.kernels.compiling import helper, inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, kernel
 from pyro_gsurv.kernels.current.machine import Machine, most, run
 from pyro_gsurv.kernels.current.reading import measure
 from pyro_gsurv.kernels.current.tally import N_MARKS, NEXT_CHANGE, TAKEN, Plan, Tally, take_changes, take_timestamp
 from pyro_gsurv.kernels.marking import Marking, mark
+from pyro_gsurv.kernels.references import by_reference
 from pyro_gsurv.kernels.risk import at_risk, barred_until, can_act
 from pyro_gsurv.kernels.state import Schema, State
 from pyro_gsurv.kernels.thinning import ON_TICK, distinct
@@ -39,6 +40,7 @@ class Halt(IntEnum):
     UNDEFINED = 3  # a log rate is NaN or infinite
 
 
+@by_reference
 class Predictor(NamedTuple):
     """A log rate or a log weight: ``sending[u] + receiving[v] + effects @ regressors``."""
 
@@ -48,6 +50,7 @@ class Predictor(NamedTuple):
     receiving: np.ndarray  # its last entry, for no target, is 0
 
 
+@by_reference
 class Race(NamedTuple):
     """Runner ``i * len(targets) + j`` is from ``sources[i]`` to ``targets[j]``. For nodes, the only target is -1."""
 
@@ -65,13 +68,13 @@ class Race(NamedTuple):
     times: np.ndarray
 
 
-@inlined
+@helper
 def _stamp(tick: float, time: float) -> float:
     """The timestamp of a firing just after this time."""
     return (math.floor(time / tick + ON_TICK) + 1) * tick if tick else np.nextafter(time, np.inf)
 
 
-@inlined
+@helper
 def _log_rate(predictor: Predictor, u: int, v: int) -> float:
     """Of what the machine has just measured."""
     run(predictor.machine, predictor.machine.regressors)
@@ -81,7 +84,7 @@ def _log_rate(predictor: Predictor, u: int, v: int) -> float:
     return log
 
 
-@inlined
+@helper
 def _set_due(race: Race, runner: int, time: float, bound: float) -> None:
     race.due[runner], race.bound[runner] = time, bound
     node = (runner + len(race.due)) >> 1

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import helper, inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, kernel
 from pyro_gsurv.kernels.covariates import covariate
 from pyro_gsurv.kernels.current.codes import EITHER, ELAPSED, IN, OTHERS, OUT, SOURCE, TARGET, A, Reads
 from pyro_gsurv.kernels.current.machine import Machine, run
@@ -24,12 +24,12 @@ from pyro_gsurv.kernels.current.tally import (
 from pyro_gsurv.kernels.state import CONTACTS, HEAD, LONG_AGO, NEXT, OTHER, find_edge, pair_time
 
 
-@inlined
+@helper
 def _weight(plan: Plan, tally: Tally, layer: int, edge: int, time: float) -> float:
     return decayed(tally.weight[edge, layer], plan.layers[layer].decay, time - tally.edge_time[edge])
 
 
-@inlined
+@helper
 def _recency(plan: Plan, layer: int, happened: float, time: float) -> float:
     """What an event at that time weighs now."""
     if layer == ELAPSED:
@@ -85,7 +85,7 @@ def _four_cycles(plan: Plan, tally: Tally, layer: int, u: int, v: int, time: flo
     return total
 
 
-@inlined
+@helper
 def _plays(role: int, node: int, a: int, b: int) -> bool:
     return (node != a and node != b) if role == OTHERS else node == (a if role == A else b)
 
@@ -99,7 +99,7 @@ def _is_shift(tally: Tally, log: np.ndarray, row: Any, u: int, v: int) -> bool:
     return False
 
 
-@inlined
+@helper
 def _of_node(plan: Plan, tally: Tally, row: Any, u: int, time: float) -> float:
     if row.code == Reads.NODE_RECENCY:
         return _recency(plan, row.layer, tally.node_time[u, row.way], time)
@@ -109,7 +109,7 @@ def _of_node(plan: Plan, tally: Tally, row: Any, u: int, time: float) -> float:
     return decayed(degree, plan.layers[row.layer].decay, time - tally.node_time[u, EITHER])
 
 
-@inlined
+@helper
 def _statistic(plan: Plan, tally: Tally, log: np.ndarray, row: Any, u: int, v: int, edge: int, time: float) -> float:
     code, layer = row.code, row.layer
     if code == Reads.DEGREE or code == Reads.NODE_RECENCY:

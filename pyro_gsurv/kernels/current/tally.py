@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.codes import ANY
-from pyro_gsurv.kernels.compiling import helper, inlined, kernel
+from pyro_gsurv.kernels.compiling import helper, kernel
 from pyro_gsurv.kernels.covariates import Covariates
 from pyro_gsurv.kernels.current.codes import EITHER, FIRST, IN, OTHERS, OUT, SOURCE, TARGET, A, Reads
+from pyro_gsurv.kernels.references import by_reference
 from pyro_gsurv.kernels.state import CONTACTS, HEAD, LONG_AGO, NEXT, OTHER, add_pair, find_edge, move_to_front, reverse
 
 N_EDGES, TAKEN, LATEST, CHANGED, N_MARKS = range(5)
@@ -22,6 +23,7 @@ N_EDGES, TAKEN, LATEST, CHANGED, N_MARKS = range(5)
 LAST_EVENT, NEXT_CHANGE = range(2)  # Tally.times
 
 
+@by_reference
 class Plan(NamedTuple):
     """What stays fixed while a tally advances."""
 
@@ -33,6 +35,7 @@ class Plan(NamedTuple):
     watched: np.ndarray  # of READING: the statistics whose jumps are marked
 
 
+@by_reference
 class Tally(NamedTuple):
     """Its owner reserves room before it calls a kernel."""
 
@@ -51,12 +54,12 @@ class Tally(NamedTuple):
     marks: np.ndarray  # of EVENT, where a node may be ANY. Those that do not fit are only counted.
 
 
-@inlined
+@helper
 def decayed(value: float, decay: float, elapsed: float) -> float:
     return value * math.exp(-decay * elapsed) if decay and value else value
 
 
-@inlined
+@helper
 def along(edge: int, way: int) -> int:
     return edge if way == OUT else reverse(edge)
 
@@ -80,7 +83,7 @@ def _mark_contacts(tally: Tally, layer: int, node: int, way: int, fixed: int, en
         edge = tally.edge[edge, NEXT]
 
 
-@inlined
+@helper
 def _mark_node(tally: Tally, node: int, end: int, time: float) -> None:
     if end != TARGET:
         _mark(tally, node, ANY, time)
@@ -151,7 +154,7 @@ def _half_edge(tally: Tally, u: int, v: int, is_event: bool) -> int:
     return edge
 
 
-@inlined
+@helper
 def _reweigh(plan: Plan, tally: Tally, layer: int, u: int, v: int, edge: int, change: float, time: float) -> None:
     tally.weight[edge, layer] += change
     tally.degree[u, layer, OUT] += change
@@ -162,7 +165,7 @@ def _reweigh(plan: Plan, tally: Tally, layer: int, u: int, v: int, edge: int, ch
         _mark_update(plan, tally, layer, u, v, time, change != 0)
 
 
-@inlined
+@helper
 def _age_node(plan: Plan, tally: Tally, u: int, time: float) -> None:
     elapsed = time - tally.node_time[u, EITHER]
     for layer in range(len(plan.layers) if elapsed else 0):
