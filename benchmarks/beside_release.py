@@ -1,9 +1,12 @@
-"""Fitting, scoring and simulation, beside the release. Run it on an idle machine, in a clone.
+"""Commands and calls beside the release, and how the calls grow. Run it on an idle machine, in a clone.
 
-python benchmarks/beside_release.py [--release 10b7102] [--rounds 3] [--only example collegemsg enron]
+python beside_release.py processes [--rounds 3]    whole processes: the commands, and a fit of the example
+python beside_release.py simulation [--rounds 3]   MultiClock's events per second
+python beside_release.py calls [--logs example collegemsg texts] [--models none MultiClock ...]
+python beside_release.py growth [--models ...]     the calls, with ten times the events and nodes
 
-The two versions take turns, each in a process of its own with its kernels compiled. A figure is the median over rounds,
-and each round has another seed. The calls follow each other on one fit, as a user's would.
+The two versions take turns, each in a process of its own, and a figure is the median over rounds. The model `none`
+stands for the calls that need no fit. A call that outlasts `--patience` shows as inf, and one that is refused as NaN.
 """
 
 import argparse
@@ -13,77 +16,90 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
+import tomllib
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+from calls import MODELS
+from scaling import synthetic
 
-ROOT = Path(__file__).resolve().parents[1]
+HERE = Path(__file__).resolve().parent
+RELEASE = "10b7102"
+SIZES = {"small": (1_000, 10_000), "large": (10_000, 100_000)}  # nodes and events
+EXAMPLE_FIT = "import pyro_gsurv as gs; gs.fit(gs.MultiClock(), gs.datasets.load('example'), progress=False)"
 
 
-def measure(name, seed):
-    """Seconds by model and call, for whichever version of the package is on the path."""
-    from logs import LOGS
+def python(version, *arguments, folder=None, **variables):
+    environment = os.environ | {"PYTHONPATH": str(version)} | variables
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, cwd=folder, check=True, stdout=subprocess.PIPE).stdout
 
-    import pyro_gsurv as gs
 
-    warnings.simplefilter("ignore")
-    small = gs.fit(gs.MultiClock(), gs.datasets.load("example").head(300), "map", max_steps=20, progress=False)
-    small.score(small.simulate(seed=0, max_events=10**5)[0].to_frame())
-    network = gs.datasets.load(name) if name == "example" else LOGS[name]()
-    train, test = network.split(0.85)
-    rng = np.random.default_rng(seed)
-    many = network.to_frame().sample(100_000, replace=True, random_state=rng)
-    many["target"] = rng.permutation(many["target"].to_numpy())
-    few = test.to_frame().tail(10)
+def _processes(version):
+    """Seconds of each job. The first finds nothing compiled, and the others find what it left."""
+    module = tomllib.loads((version / "pyproject.toml").read_text())["project"]["scripts"]["gsurv"].split(":")[0]
+    gsurv = "-c", f"import sys; from {module} import main; sys.exit(main())"
+    log, saved = Path(os.environ["GSURV_DATA"]).resolve() / "CollegeMsg.txt.gz", "cold/fit.gsurv"
+    jobs = {
+        "gsurv demo, with nothing compiled": (*gsurv, "demo", "--quiet", "--out", "cold"),
+        "gsurv --help": (*gsurv, "--help"),
+        "a default fit of the example": ("-c", EXAMPLE_FIT),
+        "gsurv fit, on CollegeMsg": (*gsurv, "fit", log, "--quiet", "--out", "large"),
+        "gsurv report": (*gsurv, "report", saved, "--quiet", "--out", "again"),
+        "gsurv score": (*gsurv, "score", saved, "--quiet"),
+        "gsurv simulate": (*gsurv, "simulate", saved, "--quiet", "--out", "events.parquet"),
+        "gsurv check": (*gsurv, "check", saved, "--quiet"),
+    }
     seconds = {}
-
-    def timed(label, work, *arguments, **options):
-        began = time.perf_counter()
-        result = work(*arguments, **options)
-        seconds[f"{type(model).__name__}: {label}"] = time.perf_counter() - began
-        return result
-
-    for model in (gs.MarkovPWC(), gs.MultiClock()):
-        point = timed("MAP", gs.fit, model, train, "map", seed, progress=False)
-        fit = timed("default fit", gs.fit, model, train, seed=seed, progress=False)
-        timed("the last 15% of events, with probabilities", fit.score, test.to_frame(), network)
-        timed("100,000 intensities", fit.score, many, network, kind="intensity")
-        timed("top links", fit.top_links, 10, history=network)
-        timed("held-out log-likelihood", fit.log_likelihood, test, network)
-        timed("20 replicates", fit.simulate, 20, seed)
-        for label, one in (("10 scores again", fit), ("10 scores again, by MAP", point)):
-            one.score(few, network)
-            timed(label, one.score, few.assign(time=network.end), network)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, job in jobs.items():
+            began = time.perf_counter()
+            python(version, *job, folder=folder, NUMBA_CACHE_DIR=folder)
+            seconds[name] = time.perf_counter() - began
     return seconds
+
+
+def _calls(version, log, model, patience):
+    return json.loads(python(version, HERE / "calls.py", log, model, patience))
+
+
+def show(title, rounds, cases, measure):
+    """The median of ``measure(case)`` for the two `cases`, and the second's over the first's."""
+    runs = pd.concat({(name, i): pd.Series(measure(case)) for i in range(rounds) for name, case in cases.items()})
+    table = runs.groupby(level=[2, 0], sort=False).median().unstack(sort=False).reindex(columns=list(cases))
+    table["ratio"] = table.iloc[:, 1] / table.iloc[:, 0]
+    print(f"\n{title}\n{table.dropna(how='all').round(2).to_string()}", flush=True)
+    if rounds > 1:
+        print(runs.unstack([0, 1], sort=False).round(2).to_string(), flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--release", default="10b7102")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", nargs="+", default=["example", "collegemsg", "enron"])
-    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("part", choices=["processes", "simulation", "calls", "growth"])
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--logs", nargs="+", default=["example", "collegemsg", "texts"])
+    parser.add_argument("--models", nargs="+", default=["none", *MODELS])
+    parser.add_argument("--patience", type=int, default=30, help="seconds for a call; a fit gets ten times as long")
     args = parser.parse_args()
-    if args.measure:
-        print(json.dumps(measure(args.measure[0], int(args.measure[1]))))
-        return
-    with tempfile.TemporaryDirectory() as release:
-        files = subprocess.run(["git", "archive", args.release], cwd=ROOT, check=True, capture_output=True).stdout
-        subprocess.run(["tar", "-x", "-C", release], input=files, check=True)
-        for name in args.only:
-            rows = []
-            for seed in range(args.rounds):
-                for version, path in (("release", release), ("now", ROOT)):
-                    command = [sys.executable, __file__, "--measure", name, str(seed)]
-                    done = subprocess.run(
-                        command, env=os.environ | {"PYTHONPATH": str(path)}, check=True, stdout=subprocess.PIPE
-                    )
-                    rows += [(version, call, seconds) for call, seconds in json.loads(done.stdout).items()]
-            times = pd.DataFrame(rows, columns=["version", name, "seconds"])
-            table = times.pivot_table("seconds", name, "version", "median", sort=False)
-            print(table.assign(ratio=table["now"] / table["release"]).round(3).to_string(), end="\n\n", flush=True)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        files = subprocess.run(["git", "archive", RELEASE], cwd=HERE.parent, check=True, capture_output=True).stdout
+        subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
+        versions = {"release": folder, "now": HERE.parent}
+        if args.part == "processes":
+            show("Seconds", args.rounds, versions, _processes)
+        elif args.part == "simulation":
+            for log in args.logs:
+                show(log, args.rounds, versions, lambda one, log=log: _calls(one, log, "rate", 0))
+        elif args.part == "calls":
+            for job in ((log, model, args.patience) for log in args.logs for model in args.models):
+                show(job[:2], args.rounds, versions, lambda one, job=job: _calls(one, *job))
+        else:
+            logs = {size: folder / f"{size}.parquet" for size in SIZES}
+            for size, path in logs.items():
+                synthetic(*SIZES[size]).to_frame().to_parquet(path)
+            for model in args.models:
+                show(model, args.rounds, logs, lambda log, model=model: _calls(HERE.parent, log, model, args.patience))
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ def top_nodes(network, n=50):
 
 
 LOGS = {
+    "example": lambda: gs.datasets.load("example"),
     "collegemsg": lambda: gs.datasets.load("collegemsg"),
     "enron": _enron,
     "eu-core": _eu_core,

@@ -245,9 +245,9 @@ def chain():
     (frame, tables), times = _busiest(150), {}
     for seed, (kind, table) in itertools.product(range(4), tables.items()):
         began = time.process_time()
-        fitted(gs.TemporalNetwork.from_frame(frame, presence=table), MODELS["MarkovPWC"], seed=seed)
+        fit = fitted(gs.TemporalNetwork.from_frame(frame, presence=table), MODELS["MarkovPWC"], seed=seed)
         times[seed, kind] = time.process_time() - began
-        print(seed, kind, times[seed, kind], file=sys.stderr, flush=True)
+        print(seed, kind, times[seed, kind], fit.converged, file=sys.stderr, flush=True)
     return pd.Series(times).unstack()
 
 

@@ -10,13 +10,9 @@ import argparse
 import importlib.util
 import os
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 import warnings
-from pathlib import Path
 
 import baselines
 import joblib
@@ -29,6 +25,7 @@ from pyro_gsurv.inference.log_posterior import LogPosterior
 from pyro_gsurv.resources import one_torch_thread
 
 PATIENCE = 30
+LARGE = ("mathoverflow", "ten-million")
 
 
 def show(label, value, unit):
@@ -119,15 +116,11 @@ def peers():
             show("baseline: remflow, top 50: not done after", PATIENCE, "s")
 
 
-def demo():
-    with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
-        for state in ("cold", "compiled"):
-            command = [Path(sys.executable).with_name("gsurv"), "demo", "--quiet", "--out", Path(folder, state)]
-            timed(
-                f"gsurv demo, {state}",
-                lambda c=command: subprocess.run(c, env=environment, check=True, stdout=subprocess.DEVNULL),
-            )
+def ten_million():
+    warm_up()
+    network = scaling.isolated(scaling.synthetic, *scaling.LARGEST[-1])
+    label = f"{len(network):,} events on {len(network.nodes):,} nodes: MultiClock by SVI"
+    timed(label, lambda: gs.fit(gs.MultiClock(), network, progress=False))
 
 
 def mathoverflow():
@@ -141,7 +134,7 @@ if __name__ == "__main__":
     parser.add_argument("--large", action="store_true")
     parser.add_argument("--plot", help="where to save cost against events and nodes")
     parser.add_argument(
-        "--only", nargs="+", help="some of: small markov multiclock estimators peers demo mathoverflow scaling"
+        "--only", nargs="+", help="some of: small markov multiclock estimators peers mathoverflow ten-million scaling"
     )
     args = parser.parse_args()
     groups = {
@@ -150,10 +143,10 @@ if __name__ == "__main__":
         "multiclock": (collegemsg, gs.MultiClock()),
         "estimators": (estimators,),
         "peers": (peers,),
-        "demo": (demo,),
         "mathoverflow": (mathoverflow,),
+        "ten-million": (ten_million,),
     }
-    for name in args.only or [name for name in (*groups, "scaling") if args.large or name != "mathoverflow"]:
+    for name in args.only or [name for name in (*groups, "scaling") if args.large or name not in LARGE]:
         if name == "scaling":
             scaling.run(args.large, args.plot)
         else:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import stats
 
 from pyro_gsurv.data import RiskSet
 from pyro_gsurv.data.events import count_before, make_events
@@ -204,8 +204,8 @@ def _rescaling_p(intensity: Intensity, events: np.ndarray, rng: np.random.Genera
     """Whether the integrated intensity between simulated timestamps is exponential, by its shape and by its mean."""
     tick, table = intensity.context.timeline.tick, intensity.table(events)
     gaps = rescaled_gaps(lambda times: intensity.compensator(table, times), np.unique(events["time"]), tick, rng)
-    total = stats.gamma(len(gaps))
-    return float(min(stats.kstest(gaps, "expon").pvalue, 2 * min(total.cdf(gaps.sum()), total.sf(gaps.sum()))))
+    total = scipy.stats.gamma(len(gaps))
+    return float(min(scipy.stats.kstest(gaps, "expon").pvalue, 2 * min(total.cdf(gaps.sum()), total.sf(gaps.sum()))))
 
 
 def _dyads_p(intensity: Intensity, events: np.ndarray) -> float:
@@ -223,7 +223,7 @@ def _dyads_p(intensity: Intensity, events: np.ndarray) -> float:
     scores = np.bincount(timestamp, logs[timestamp, dyad])
     # Rare dyads skew the scores, so their variance is taken to be no less than the intensities say.
     variance = max((scores**2).sum(), np.average(logs**2, 1, expected).sum(), EXACT)
-    return float(2 * stats.norm.sf(abs(scores.sum()) / np.sqrt(variance)))
+    return float(2 * scipy.stats.norm.sf(abs(scores.sum()) / np.sqrt(variance)))
 
 
 def _reading_error(intensity: Intensity, events: np.ndarray, statistics: tuple[Any, ...]) -> float:

@@ -29,10 +29,14 @@ def literal(text: object) -> str:
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 
-def short(label: object) -> str:
-    """A user's label as `literal` text, on one line and of a length that fits beside an axis."""
+def one_line(label: object, most: int = 24) -> str:
+    """A user's label with nothing that breaks or reorders a line, and by default short enough for an axis."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(label))
-    return literal(text if len(text) <= 24 else f"{text[:23]}…")
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def short(label: object) -> str:
+    return literal(one_line(label))
 
 
 def time_axis(panel: Axes, times: pd.Index) -> np.ndarray:
@@ -45,6 +49,30 @@ def time_axis(panel: Axes, times: pd.Index) -> np.ndarray:
     locator = dates.AutoDateLocator(minticks=3, maxticks=7)
     panel.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
     return dates.date2num(times.tz_localize(None).to_numpy())
+
+
+def name_nodes(panel: Axes, nodes: pd.Series, x: np.ndarray, y: np.ndarray, order: np.ndarray, count: int) -> None:
+    """Name the first nodes in `order`, passing over any whose name would cover an earlier one."""
+    from matplotlib.patheffects import withStroke
+
+    span, middle = max(np.ptp(x), np.ptp(y)) or 1.0, (x.min() + x.max()) / 2
+    placed: list[tuple[float, float, float]] = []
+    for i in order[: 5 * count]:
+        text = short(nodes.iloc[i])
+        side = 1 if x[i] <= middle else -1  # towards the middle, so that it stays inside
+        left, right = sorted([x[i], x[i] + side * span * (0.04 + 0.018 * len(text))])
+        if len(placed) < count and all(right < a or left > b or abs(y[i] - at) > 0.06 * span for a, b, at in placed):
+            placed.append((left, right, y[i]))
+            panel.annotate(
+                text,
+                (x[i], y[i]),
+                xytext=(9 * side, 8),
+                textcoords="offset points",
+                ha="left" if side > 0 else "right",
+                fontsize="x-small",
+                arrowprops={"arrowstyle": "-", "lw": 0.5, "shrinkA": 0, "shrinkB": 0, "relpos": (side < 0, 0)},
+                path_effects=[withStroke(linewidth=2, foreground="white")],
+            )
 
 
 def panels(count: int, *, columns: int = 3, size: tuple[float, float] = (3.8, 3.1)) -> tuple[Figure, list[Axes]]:

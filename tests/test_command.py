@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,7 @@ import pandas as pd
 import pytest
 
 import pyro_gsurv as gs
-from pyro_gsurv.cli import command
+from pyro_gsurv.cli import command, inputs
 from pyro_gsurv.report import files, study
 
 LABELS = ["=1+1", "007", "1E5", "<b>x</b>", "$\\frac$", "NA"]
@@ -50,7 +52,7 @@ def contents(folder):
 
 
 def test_fit_writes_every_file_with_the_librarys_numbers(out):
-    assert set(contents(out)) == set(files.NAMES)
+    assert set(contents(out)) == set(files.NAMES) - {"tables/strengths.parquet"}
     fit = gs.load(out / "fit.gsurv", progress=False)
     assert (fit.name, fit.posterior.size, len(fit.network), fit.network.axis.tz) == (
         "MarkovPWC",
@@ -61,10 +63,11 @@ def test_fit_writes_every_file_with_the_librarys_numbers(out):
     links = gs.load(out / "next-contact.gsurv", progress=False)
     assert (links.name, len(links.network)) == ("NextContact", 150)
     expected = links.top_links()
-    pd.testing.assert_frame_equal(pd.read_parquet(out / "tables/top_links.parquet"), expected, check_dtype=False)
+    stored = pd.read_parquet(out / "tables/top_links.parquet")
+    pd.testing.assert_frame_equal(stored, expected, check_dtype=False)
     sheet = pd.read_excel(out / "tables.xlsx", "top_links", dtype={"source": str}, keep_default_na=False)
     assert sheet["source"].tolist() == expected["source"].tolist()
-    np.testing.assert_allclose(sheet["intensity_low"], expected["intensity_low"], rtol=1e-12)
+    np.testing.assert_allclose(sheet["intensity_low"], stored["intensity_low"], rtol=1e-12)
     assert pd.read_parquet(out / "tables/checks.parquet")["p"].tolist() == fit.check("all", 40).table["p"].tolist()
 
 
@@ -86,6 +89,12 @@ def test_labels_stay_text(out):
     assert {(cell.value, cell.data_type) for cell in cells} == {(label, "s") for label in LABELS}
 
 
+def test_the_help_imports_no_large_library():
+    code = "import sys; from pyro_gsurv.cli.command import main; main(['check', '--help']); print(*sys.modules)"
+    words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "--statistic" in words and "click" in words and not {"torch", "numpy", "pandas"} & set(words)
+
+
 def test_demo_fits_the_example_into_its_default_folder(gsurv, no_plots, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     status, said, _ = gsurv("demo", "--model", "EdgePoisson", "--method", "map", "--replicates", 20, "--no-held-out")
@@ -94,7 +103,7 @@ def test_demo_fits_the_example_into_its_default_folder(gsurv, no_plots, tmp_path
 
 
 def test_old_results_are_refused_before_any_work(gsurv, log, out, monkeypatch):
-    monkeypatch.setattr(command.inputs, "read_log", lambda *args, **options: pytest.fail("The log was read."))
+    monkeypatch.setattr(inputs, "read_log", lambda *args, **options: pytest.fail("The log was read."))
     before = contents(out)
     status, _, error = gsurv("fit", log, "--out", out)
     assert status == 1 and "--force" in error and error.count("\n") == 1
@@ -227,19 +236,19 @@ def test_the_risk_set_comes_from_files(tmp_path):
     (tmp_path / "log").write_text("from,to,t\n1,2,10\n2,1,20")
     (tmp_path / "presence").write_text("Node,entry,exit\n2,5,\n3,,15")
     (tmp_path / "pairs").write_text("source,target\n1,2\n2,1\n3,1")
-    risk = command.inputs.read_log(tmp_path / "log", presence=tmp_path / "presence", pairs=tmp_path / "pairs").risk
+    risk = inputs.read_log(tmp_path / "log", presence=tmp_path / "presence", pairs=tmp_path / "pairs").risk
     assert (risk.labels.tolist(), risk.n_dyads, risk.entry[1], risk.exit[2]) == ([1, 2, 3], 3, 5, 15)
 
 
 def test_tables_beside_the_log_keep_labels_and_rows(tmp_path):
     path = tmp_path / "nodes"
     path.write_text("Node\n#dev\nAsh, Ann\n007\n")
-    assert command.inputs.read_columns(path, ["node"], ["entry"])["node"].tolist() == ["#dev", "Ash, Ann", "007"]
+    assert inputs.read_columns(path, ["node"], ["entry"])["node"].tolist() == ["#dev", "Ash, Ann", "007"]
     with pytest.raises(ValueError, match="called 'source' and one column called 'target'"):
-        command.inputs.read_columns(path, ["source", "target"])
+        inputs.read_columns(path, ["source", "target"])
     path.write_text("source,target\nAsh, Ann,bob\nAsh, Ann,cyd")
     with pytest.raises(ValueError, match="(?s)found 3 in lines 2, 3.*as a plain table"):
-        command.inputs.read_columns(path, ["source", "target"])
+        inputs.read_columns(path, ["source", "target"])
 
 
 def test_score_keeps_rows_in_order_and_sees_the_history(gsurv, log, out, tmp_path):

@@ -11,7 +11,10 @@ from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, autoguide
 from scipy import signal, special, stats
 
 import pyro_gsurv as gs
+from pyro_gsurv.inference import chains
 from pyro_gsurv.inference.diagnostics import import_arviz, smallest_bulk_ess
+from pyro_gsurv.inference.log_posterior import LogPosterior
+from pyro_gsurv.resources import progress_bar
 
 
 @pytest.fixture(autouse=True)
@@ -148,6 +151,34 @@ def test_a_refining_chain_counts_its_effective_draws_as_arviz_does(memory):
     chain = np.exp(signal.lfilter([1], [1, -memory], np.random.default_rng(0).standard_normal(1200)))
     assert smallest_bulk_ess(chain[:, None]) == pytest.approx(float(import_arviz().ess(chain)), rel=0.15)
     assert smallest_bulk_ess(np.column_stack([chain, chain * 0])) == 0
+
+
+def test_trading_scales_against_embeddings_keeps_the_prior_and_the_likelihood():
+    posterior = LogPosterior(gs.EdgePoisson(dimensions=2), gs.prepare(logs.network()))
+    (scales, factors), rng = posterior.products[0], np.random.default_rng(0)
+    mean, spread = posterior.gaussians.mean.numpy(), np.maximum(posterior.gaussians.precision.numpy(), 1) ** -0.5
+    before = mean + spread * rng.standard_normal((1500, len(mean)))
+    after = before.copy()
+    for _ in range(5):
+        after = np.array([chains._trade(posterior, x, rng)[0] for x in after])
+    assert (after[:, scales] != before[:, scales]).mean() > 0.95
+    assert stats.kstest((after - mean)[:, scales].ravel(), "norm").pvalue > 0.01
+    assert stats.kstest((after[:, factors] ** 2).sum(1).ravel(), "chi2", [len(factors)]).pvalue > 0.01
+    moved, change = chains._trade(posterior, posterior.start, rng)
+    assert change and posterior.gradient(moved)[0] - posterior.gradient(posterior.start)[0] == pytest.approx(change)
+
+
+def test_a_chain_that_goes_on_leaves_out_its_earlier_half_if_it_can():
+    posterior = LogPosterior(gs.EdgePoisson(dimensions=0), gs.prepare(logs.network()))
+    guide, seen = gs.fit(gs.EdgePoisson(dimensions=0), logs.network(), refine=False, progress=False).guide, []
+
+    def is_enough(part):
+        seen.append(part.draws)
+        return len(seen) == 3
+
+    with progress_bar("", False) as bar:
+        kept = chains.refine(posterior, guide.start[0], 10, np.random.default_rng(0), bar, is_enough).draws
+    assert list(map(len, seen)) == [10, 10, 30] and np.array_equal(kept, seen[2])
 
 
 def test_chains_are_judged_by_arviz_and_must_agree():

@@ -25,6 +25,7 @@ LAYERS = [  # as in docs/architecture.md, from the bottom
     {"result"},
     {"fitting"},
     {"report", "backtesting"},
+    {"api"},
     {""},  # the package's own names
     {"cli"},
 ]

@@ -1,6 +1,7 @@
 import html
 import re
 import signal
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +12,12 @@ import pytest
 from openpyxl.utils.escape import unescape
 
 import pyro_gsurv as gs
+from pyro_gsurv.checks import STATISTICS
 from pyro_gsurv.cli import flags
 from pyro_gsurv.cli.staging import staged
 from pyro_gsurv.models.multiclock_labels import prompt_cuts
-from pyro_gsurv.report import page, study, tables, words
+from pyro_gsurv.report import files, findings, glossary, links, overview, page, study, tables, words
+from pyro_gsurv.report.parts import Options
 from pyro_gsurv.results import plots
 
 RNG = np.random.default_rng(1)
@@ -31,7 +34,8 @@ ODD_LOGS = {
 def analysed(name):
     rows, options, _ = ODD_LOGS[name]
     network = gs.TemporalNetwork.from_frame(pd.DataFrame(rows), **options)
-    return study.analyse(gs.fit(gs.MultiClock(dimensions=2), network, "map", progress=False), replicates=20)
+    fit = gs.fit(gs.MultiClock(dimensions=2), network, "map", progress=False)
+    return study.analyse(fit, links.Ranker(Options(replicates=20)))
 
 
 def text_of(found):
@@ -53,7 +57,12 @@ def test_an_odd_log_gets_every_part_or_the_reason(name, small):
     for part, reason in found.missing.items():
         assert ("Burstiness cannot be measured" if part == "burstiness" else f"Not computed. {reason}") in text
     assert not re.search(r"\b(nan|inf|None)\b", text)
-    assert "has no intervals" in text and "90%" not in text
+    assert "has no intervals" in text and "90% interval" not in text
+    sentences = Counter(one for one in text.split(". ") if len(one) > 60 and "Not computed" not in one)
+    assert [one for one, count in sentences.items() if count > 1 and one + "." not in found.missing.values()] == []
+    assert text.index(findings.burstiness(found)) < text.index("The model is MultiClock")
+    for plot in ("activity", "network"):
+        found.plots[plot]().canvas.draw()
 
 
 @pytest.mark.parametrize(
@@ -70,21 +79,25 @@ def test_the_words_follow_the_verdict(small, row, said, unsaid):
     table = small.check.table.assign(verdict="not rejected", low=-0.1, median=0.0, high=0.1)
     table.loc["burstiness", ["verdict", "observed"]] = row
     found = replace(small, check=replace(small.check, table=table))
-    assert said in words.burstiness(found) and unsaid not in words.burstiness(found)
+    assert said in findings.burstiness(found) and unsaid not in findings.burstiness(found)
     assert ("rejected on 1 of" if row[0] == "rejected" else "rejected on none") in words.checks(found)
-    assert words.burstiness(found) in text_of(found)
+    assert findings.burstiness(found) in text_of(found)
 
 
 @pytest.mark.parametrize(("auc", "said"), [(0.9, "above"), (0.8001, "level with"), (0.7, "below")])
 def test_the_model_is_set_against_the_best_baseline(small, auc, said):
-    pairs = replace(small.prediction.pairs, table=small.prediction.pairs.table.assign(auc=[auc, 0.6, 0.8, 0.5]))
-    text = words.prediction(replace(small, prediction=replace(small.prediction, pairs=pairs)))
+    tested = small.links.prediction
+    pairs = replace(tested.pairs, table=tested.pairs.table.assign(auc=[auc, 0.6, 0.8, 0.5]))
+    text = words.prediction(replace(small, links=replace(small.links, prediction=replace(tested, pairs=pairs))))
     assert f"AUC is {auc:.3f}, {said} the best baseline's 0.800 (preferential attachment)" in text
 
 
 def test_rough_intervals_are_owned_up_to(small):
     fit = gs.fit(gs.EdgePoisson(dimensions=0), small.fit.network, refine=False, draws=4, progress=False)
-    assert "80% credible" in (text := words.intervals(replace(small, fit=fit, level=0.8))) and "too narrow" in text
+    assert (
+        "80% credible" in (text := words.intervals(replace(small, fit=fit, options=Options(level=0.8))))
+        and "too narrow" in text
+    )
     fit = replace(fit, diagnostics=replace(fit.diagnostics, refined=True, diverged=(True, False)))
     text = words.intervals(replace(small, fit=fit))
     assert "diverged on 1 of 2" in text and "too narrow" not in text
@@ -124,6 +137,94 @@ def test_pieces_and_features_are_put_into_words(small):
     assert (spans[0], len(spans)) == (f"up to {cuts[0]}", len(cuts)) and spans[-1].endswith(f"to {cuts[-1]}")
     assert gs.Timeline().piece_spans([1, 2]) == ["up to 1", "1 to 2", "over 2"]
     assert small.ratios.query("feature == 'volume_medium'")["label"].iloc[0] in set(small.fit.effects()["effect"])
+
+
+def test_the_findings_are_the_librarys_numbers(small):
+    fit, found = small.fit, findings.of(small)
+    assert list(found) == ["burstiness", "effects", "bonds", "links", "forecast"]
+    assert f"burstiness is {small.check.table.loc['burstiness', 'observed']:.2f}," in found["burstiness"]
+    assert f"Habit accounts for {words.percent(fit.shares().loc['base', 'share'])} of" in found["effects"]
+    bond = fit.strengths().to_dict("records")[0]
+    assert f"between “{bond['source']}” and “{bond['target']}”, with {bond['strength']:#.3g} " in found["bonds"]
+    frame = fit.network.to_frame()
+    assert f"than the {frame.value_counts(['source', 'target']).max()} between" in found["bonds"]
+    length = float(small.period.split()[0])
+    total = fit.forecast(length, by="total", simulations=40).to_dict("records")[0]
+    assert f"expects {total['expected']:#.3g} events, and from {total['count_low']} to " in found["forecast"]
+    assert found["forecast"].endswith(f"had {(frame['time'] > TIMES[-1] - length).sum()}.")
+
+
+def test_a_model_without_habits_calls_nothing_prompted(small):
+    fit = gs.fit(gs.MarkovPWC(dimensions=0), small.fit.network, "map", progress=False)
+    text = findings.causes(replace(small, fit=fit, tables={"shares": fit.shares().reset_index()}))
+    assert words.percent(1 - fit.shares().loc["base", "share"]) in text and "prompt" not in text
+
+
+def test_a_formulas_finding_names_only_effects_clear_of_zero(small):
+    fit = gs.fit(gs.REM("inertia", random=()), small.fit.network, "map", progress=False)
+    rows = [("intercept", 9, 1), ("weak", 3, 2), ("sure", -1, 0.1), ("fair", 2, 1)]
+    table = pd.DataFrame(rows, columns=["effect", "mean", "sd"]).assign(term="rate")
+    table = table.eval("low = mean - 1.6 * sd\nhigh = mean + 1.6 * sd\nratio = exp(mean)")
+    text = findings.causes(replace(small, fit=fit, tables={"effects": table}))
+    assert text.startswith("Of 3 effects, 2 can")
+    assert text.endswith("are 0.368 (0.313 to 0.432) for sure and 7.39 (1.49 to 36.6) for fair.")
+
+
+@pytest.mark.parametrize(
+    ("days", "step", "period"),
+    [(56, "37min", "7 days"), (10, "7min", "day"), (2, "1min", "hour"), (30, "2D", "2 days")],
+)
+def test_the_forecast_is_of_a_usual_period_on_the_grid(days, step, period):
+    times = pd.Timestamp("2024-03-04") + pd.timedelta_range(0, f"{days}D", freq=step)
+    frame = pd.DataFrame({"source": "a", "target": "b", "time": times})
+    network = gs.TemporalNetwork.from_frame(frame, tick="2D" if step == "2D" else "1min")
+    assert study.next_period(gs.fit(gs.EdgePoisson(dimensions=0), network, "map", progress=False))[1] == period
+
+
+def test_the_plot_of_activity_counts_calendar_days():
+    frame = gs.datasets.load("example").to_frame()
+    frame["time"] = frame["time"].dt.tz_convert("Asia/Tokyo")
+    (bars,) = overview.activity(gs.TemporalNetwork.from_frame(frame)).axes[0].patches
+    assert bars.get_data().values.tolist() == frame.resample("D", on="time").size().tolist()
+
+
+def test_the_layout_of_a_ring_is_a_circle():
+    points = overview.layout(np.roll(np.eye(8), 1, 1))
+    radii = np.hypot(*(points - points.mean(0)).T)
+    assert np.ptp(radii) < 0.01 and np.hypot(*(points - np.roll(points, 1, 0)).T) == pytest.approx(1, abs=0.15)
+
+
+def test_every_check_is_in_the_glossary():
+    assert set(glossary.STATISTICS) == set(STATISTICS)
+
+
+def test_python_writes_the_page_and_keeps_the_old_one_after_a_failure(small, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "draw", lambda study: {})
+    path = tmp_path / "report.html"
+    with pytest.warns(UserWarning, match="5 of 5 replicates hit"):
+        gs.write_report(small.fit, path, "<b>mail", replicates=5, max_events=2, held_out=False)
+    page = path.read_text("utf-8")
+    assert "&lt;b&gt;mail" in page and "5 of 5 replicates hit" in page and "passed the cap of 2 events" in page
+    assert "tables.xlsx" not in page and 'unit="s"' in page
+    monkeypatch.setattr(files, "analyse", lambda *arguments: 1 / 0)
+    pytest.raises(ZeroDivisionError, gs.write_report, small.fit, path)
+    pytest.raises(ValueError, gs.write_report, small.fit, tmp_path / "fit.gsurv").match("end in .html")
+    pytest.raises(ValueError, gs.write_report, small.fit, path, top=0).match("top must be")
+    assert [one.read_text("utf-8") for one in tmp_path.iterdir()] == [page]
+
+
+def test_a_second_process_gives_the_same_links_and_is_stopped(small, monkeypatch):
+    for name, value in (("MIN_APART", 0), ("available_memory", lambda: 1e12)):
+        monkeypatch.setattr(links, name, value)
+    monkeypatch.setattr(links.joblib, "cpu_count", lambda: 2)
+    with links.Ranker(small.options) as ranker:
+        ranker.start(small.fit.network, (), has_intervals=False)
+        (worker,) = ranker._process._processes.values()
+        found = ranker.result()
+    assert not worker.is_alive() and found.missing == small.links.missing
+    for name, table in small.links.tables.items():
+        pd.testing.assert_frame_equal(found.tables[name], table, check_exact=True)
+    assert found.fit.top_links()["source"].equals(small.tables["top_links"]["source"])
 
 
 def test_shares_are_not_rounded_to_certainty():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from pyro_gsurv.cli.options import number_or_text
 from pyro_gsurv.data import RiskSet, TemporalNetwork
 from pyro_gsurv.data.cells import refuse_missing, show
 from pyro_gsurv.data.doubts import Doubts
@@ -109,18 +109,6 @@ def as_log_labels(cells: pd.Series, risk: RiskSet, side: int) -> pd.Series:
     if kind == "integer" and pd.api.types.infer_dtype(cells) == "string":
         return cells.map(lambda cell: int(cell.removesuffix(".0")) if _WHOLE_NUMBER.fullmatch(cell) else cell)
     return cells
-
-
-def number_or_text(text: Any) -> Any:
-    """Read text as an integer or a finite float if it spells one."""
-    if isinstance(text, str):
-        for kind in (int, float):
-            try:
-                if math.isfinite(float(text)):
-                    return kind(text)
-            except ValueError:
-                continue
-    return text
 
 
 def as_log_options(log: TemporalNetwork, options: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,17 +10,24 @@ from typing import Any
 
 import click
 
-import pyro_gsurv as gs
-from pyro_gsurv.cli import inputs
-from pyro_gsurv.data.presence import FIRST_LAST
-
-MODELS = {"MultiClock": gs.MultiClock, "MarkovPWC": gs.MarkovPWC, "EdgePoisson": gs.EdgePoisson}
+MODELS = ("MultiClock", "MarkovPWC", "EdgePoisson")
 FORMULA_MODELS = ("REM", "DyNAM")
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 PLACE = click.Path(path_type=Path)
-TIME = inputs.number_or_text
 COUNT = click.IntRange(min=1)
 SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
+
+
+def number_or_text(text: Any) -> Any:
+    """Read text as an integer or a finite float if it spells one."""
+    if isinstance(text, str):
+        for kind in (int, float):
+            try:
+                if math.isfinite(float(text)):
+                    return kind(text)
+            except ValueError:
+                continue
+    return text
 
 
 def _column(text: str | int) -> str | int:
@@ -27,7 +35,7 @@ def _column(text: str | int) -> str | int:
 
 
 def _presence(text: Any) -> Any:
-    return text if text == FIRST_LAST else FILE.convert(text, None, None)
+    return text if text == "first_last" else FILE.convert(text, None, None)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -54,6 +62,7 @@ def model_option(*more: str) -> Callable[[Any], Any]:
 
 
 option = click.option
+TIME = number_or_text
 READING = together(
     option("--source", type=_column, metavar="COLUMN", help="A name, or a position from 0. Found if it is clear."),
     option("--target", type=_column, metavar="COLUMN", multiple=True, help="As --source. Repeat it for To and Cc."),
@@ -79,7 +88,7 @@ READING = together(
     option("--tick", type=TIME, metavar="LENGTH", help="The time grid, such as 20s, or 0 for none."),
     option("--self-loops/--no-self-loops", default=None, help="Whether a node can contact itself."),
     option("--observed", type=FILE, help="A table of start and end: the stretches that were watched."),
-    option("--presence", type=_presence, metavar="FILE", help=f"A table of node, entry and exit, or {FIRST_LAST}."),
+    option("--presence", type=_presence, metavar="FILE", help="A table of node, entry and exit, or first_last."),
     option("--pairs", type=FILE, help="A table of source and target: the only pairs at risk."),
     option("--drop-simultaneous", is_flag=True, help="Drop events that share a timestamp, as the paper does."),
     option("--merge-runs", is_flag=True, help="Make each run of consecutive ticks one event."),
@@ -104,7 +113,7 @@ COMMON = together(
 )
 SEED = option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="Fixes every random draw.")
 LEVEL = option("--level", type=SHARE, metavar="SHARE", default=0.9, help="Of the intervals.")
-TOP = option("--top", type=COUNT, metavar="N", default=20, help="How many top links to list.")
+TOP = option("--top", type=COUNT, metavar="N", default=20, help="How many links, bonds and pairs to list.")
 CAP = option("--max-events", type=COUNT, metavar="N", help="A replicate's cap; by default 5 times the log's events.")
 REPLICATES = option("--replicates", type=click.IntRange(1, 10**6), metavar="N", default=100, help="Logs to simulate.")
 METHOD = option(

@@ -28,6 +28,8 @@ ACCEPTANCE = 0.75  # what the step adapts to
 STEP_DELAY, MASS_DELAY = 4, 30
 MASS_RATE = 1.5  # above 1, so that early iterations are forgotten
 MIN_MASS, MAX_MASS_RISE = 0.05, 100  # one gradient must not throw a coordinate's mass far
+TRADES = 3  # Metropolis steps of `_trade`, which cost next to nothing
+TRADE_STEP = 1.7  # over the root of the number of factors: 2.4 standard deviations, which suits a Gaussian best
 MAX_TREE_DEPTH = 7  # of NUTS; white coordinates need no more than 128 leaps
 
 
@@ -37,14 +39,33 @@ class Chain(NamedTuple):
     acceptance: float
 
 
-def _white_gradient(posterior: LogPosterior, guide: Optimum, white: np.ndarray) -> tuple[float, np.ndarray]:
-    value, gradient = posterior.gradient(guide.x + guide.metric.push(white))
-    return value, guide.metric.pull(gradient)
-
-
 def warmup_for(guide: Optimum) -> int:
     """The guide's scales are too small, and the more nodes share one the longer it takes to recover."""
     return int(np.clip(3 * math.sqrt(np.count_nonzero(guide.metric.scale)), *WARMUP))
+
+
+def _trade(posterior: LogPosterior, x: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """Move log scales against the values that they multiply, so that the products stay (Yu and Meng 2011).
+
+    Where the events pin those products, HMC can hardly move a scale. The steps keep the Gaussian priors' density, and
+    the second result is the change in its log.
+    """
+    mean, precision = posterior.gaussians.mean.numpy(), posterior.gaussians.precision.numpy()
+    x, change = x.copy(), 0.0
+    for scales, factors in posterior.products * TRADES:
+        own = np.vstack([scales, factors])
+        step = rng.normal(0, TRADE_STEP / math.sqrt(len(factors)), len(scales))
+        moved = np.vstack([x[scales] + step, x[factors] * np.exp(-step)])
+        gain = (precision[own] * ((x[own] - mean[own]) ** 2 - (moved - mean[own]) ** 2)).sum(0) / 2
+        is_taken = gain - len(factors) * step > -rng.standard_exponential(len(scales))
+        x[own] = np.where(is_taken, moved, x[own])
+        change += gain @ is_taken
+    return x, change
+
+
+def _later_part(chain: Chain, least: int) -> Chain:
+    later = slice(-max(least, len(chain.draws) // 2), None)
+    return chain._replace(draws=chain.draws[later], diverged=chain.diverged[later])
 
 
 def refine(
@@ -57,7 +78,8 @@ def refine(
 ) -> Chain:
     """Hamiltonian Monte Carlo at a bounded cost. It restores the dependence that the guide leaves out.
 
-    It goes on beyond `draws` until it `is_enough`, or for `MAX_DRAWS`.
+    It goes on beyond `draws` until it `is_enough`, or for `MAX_DRAWS`. If its later half is enough, the earlier is
+    taken for warm-up: embedding dimensions that the guide left out can take hundreds of draws to wake up.
 
     The step, and each coordinate's mass, adapt throughout but ever more slowly: an embedding dimension that wakes up
     late makes its coordinates stiff, and a chain that was tuned before that would stand still.
@@ -65,42 +87,53 @@ def refine(
     On 200 simulated networks its 90% intervals cover 89 to 90%, and every chain moves. With Pyro's HMC in its place
     they cover 85 to 87%, and 19 chains diverge or stand still (`benchmarks/inference.py chains`).
     """
-    free = guide.metric.scale > 0
-    white = rng.standard_normal(len(free)) * free
-    value, gradient = _white_gradient(posterior, guide, white)
+    metric, free = guide.metric, guide.metric.scale > 0
+    x = guide.x + metric.push(rng.standard_normal(len(free)) * free)
+
+    def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = posterior.gradient(x)
+        return value, metric.pull(gradient)
+
+    value, gradient = evaluate(x)
     step, mass, warmup = FIRST_STEP, np.ones(len(free)), warmup_for(guide)
     kept: list[np.ndarray] = []
     errors: list[float] = []
 
     def chain() -> Chain:
-        acceptance = float(np.exp(-np.maximum(errors, 0)).mean())
-        return Chain(guide.x + guide.metric.push(np.array(kept)), np.array(errors) >= DIVERGENCE, acceptance)
+        return Chain(np.array(kept), np.array(errors) >= DIVERGENCE, float(np.exp(-np.maximum(errors, 0)).mean()))
 
     bar.reset(warmup + draws)
     for iteration in range(warmup + max(draws, MAX_DRAWS)):
         momentum = rng.standard_normal(len(free)) * free
         energy = momentum @ momentum / 2 - value
         size = step * rng.uniform(*STEP_JITTER) / np.sqrt(mass)
-        new, new_value, new_gradient = white, value, gradient
+        new, new_value, new_gradient = x, value, gradient
         for _ in range(min(math.ceil(TRAJECTORY / step), MAX_LEAPS)):
             momentum = momentum + size / 2 * new_gradient
-            new = new + size * momentum
-            new_value, new_gradient = _white_gradient(posterior, guide, new)
+            new = new + metric.push(size * momentum)
+            new_value, new_gradient = evaluate(new)
             momentum = momentum + size / 2 * new_gradient
             error = momentum @ momentum / 2 - new_value - energy
             if not error < DIVERGENCE:
                 break
         if rng.standard_exponential() > error:
-            white, value, gradient = new, new_value, new_gradient
+            x, value, gradient = new, new_value, new_gradient
+        if posterior.products:
+            new, change = _trade(posterior, x, rng)
+            new_value, new_gradient = evaluate(new)
+            if rng.standard_exponential() > value + change - new_value:  # always, if nothing else has changed
+                x, value, gradient = new, new_value, new_gradient
         step *= math.exp((math.exp(-max(error, 0.0)) - ACCEPTANCE) / math.sqrt(iteration + STEP_DELAY))
         # The mean square of a gradient is the mean curvature.
         mass += (np.clip(gradient**2, MIN_MASS, MAX_MASS_RISE * mass) - mass) * MASS_RATE / (iteration + MASS_DELAY)
         if iteration >= warmup:
-            kept.append(white)
+            kept.append(x)
             errors.append(error)
         bar.update()
-        if len(kept) >= draws and (len(kept) - draws) % MORE_DRAWS == 0 and is_enough(chain()):
-            break
+        if len(kept) >= draws and (len(kept) - draws) % MORE_DRAWS == 0:
+            for part in (_later_part(chain(), draws), chain()):
+                if is_enough(part):
+                    return part
     return chain()
 
 
@@ -115,8 +148,8 @@ def pyro_chain(
         def forward(ctx: Any, moving: torch.Tensor) -> torch.Tensor:
             white = np.zeros(len(free))
             white[free] = moving.detach().numpy()
-            value, gradient = _white_gradient(posterior, guide, white)
-            ctx.gradient = torch.from_numpy(-gradient[free])
+            value, gradient = posterior.gradient(guide.x + guide.metric.push(white))
+            ctx.gradient = torch.from_numpy(-guide.metric.pull(gradient)[free])
             return torch.tensor(-value, dtype=torch.float64)
 
         @staticmethod

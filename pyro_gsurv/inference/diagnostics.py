@@ -11,7 +11,8 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 MIN_DRAWS = 4  # per chain, below which ArviZ has no estimate
 MAX_R_HAT = 1.05
@@ -123,7 +124,7 @@ def smallest_bulk_ess(draws: np.ndarray) -> float | None:
     half = len(draws) // 2
     if len(draws) < MIN_DRAWS:
         return None
-    scores = special.ndtri((stats.rankdata(draws[-2 * half :], axis=0) - 0.375) / (2 * half + 0.25))
+    scores = special.ndtri((scipy.stats.rankdata(draws[-2 * half :], axis=0) - 0.375) / (2 * half + 0.25))
     return float(np.nan_to_num(_by_pyro("ess", scores.reshape(2, half, -1)), posinf=0.0).min())
 
 

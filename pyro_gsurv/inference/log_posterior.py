@@ -79,6 +79,9 @@ class LogPosterior:
         If set, a formula's likelihood is estimated from this one sample throughout.
     redundant
         Likewise for ``infer={"redundant": ...}``, where shared coordinates make up for it exactly.
+    products
+        For each positive site with ``infer={"multiplies": name}``, its coordinates, and in a column for each, those
+        of the named site that it multiplies.
     """
 
     def __init__(
@@ -141,6 +144,7 @@ class LogPosterior:
         self.gaussians = self._gaussians(run)
         self.ridges = self._directions(run, "ridges")
         self.redundant = self._directions(run, "redundant")
+        self.products = self._products(run)
         self.table = table_of(data.events.to(self.device), data.context, intensity.request)
         self.is_log_linear = bool(getattr(program, "is_log_linear", False))
         self.first_term = intensity.terms[0]
@@ -173,6 +177,11 @@ class LogPosterior:
                     directions = directions - identity[:, places[name]] @ sparse.csc_array(shifts)
                 found |= {slot.place.start + i: directions[:, [i]] for i in range(directions.shape[1])}
         return found
+
+    def _products(self, run: Replay) -> list[tuple[np.ndarray, np.ndarray]]:
+        places = {slot.name: np.arange(slot.place.start, slot.place.stop) for slot in self.slots}
+        pairs = [(site["name"], site["infer"]["multiplies"]) for site in run.latent if "multiplies" in site["infer"]]
+        return [(places[scale], places[name].reshape(-1, len(places[scale]))) for scale, name in pairs]
 
     def lay_out(self, initial: Initial) -> np.ndarray:
         """The values of the unconstrained sites as one vector. It is NaN where there is none."""

@@ -64,8 +64,8 @@ def _prior_hessian(posterior: LogPosterior, x: np.ndarray, jacobian: bool) -> Ca
     def times(vector: np.ndarray) -> np.ndarray:
         if not gradient.requires_grad:
             return np.zeros_like(x)
-        outer = torch.from_numpy(-vector)
-        return torch.autograd.grad(gradient, leaf, outer, retain_graph=True, materialize_grads=True)[0].numpy()
+        slope = gradient @ torch.from_numpy(-vector)  # giving torch the vector instead would import sympy
+        return torch.autograd.grad(slope, leaf, retain_graph=True, materialize_grads=True)[0].numpy()
 
     return times
 
@@ -102,7 +102,7 @@ def _diagonal_information(posterior: LogPosterior, x: np.ndarray, rng: np.random
         logs = posterior.log_firings(leaf, view)
         for _ in range(repeats if logs.requires_grad else 0):
             signs = torch.from_numpy(rng.integers(2, size=len(logs)) * 2.0 - 1)
-            out += torch.autograd.grad(logs, leaf, signs, retain_graph=True)[0].numpy() ** 2 / repeats
+            out += torch.autograd.grad(logs @ signs, leaf, retain_graph=True)[0].numpy() ** 2 / repeats
     return out
 
 

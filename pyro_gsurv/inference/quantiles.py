@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
+import scipy
 import torch
-from scipy import stats
 from torch.distributions import Distribution, Independent, Transform, TransformedDistribution, biject_to
 
 from pyro_gsurv.data import RiskSet
@@ -60,11 +60,11 @@ def transformed(value: torch.Tensor, transforms: Sequence[Transform]) -> torch.T
 def quantile(root: Any, level: np.ndarray) -> torch.Tensor | None:
     """A draw of a distribution from uniform draws of its shape, or None if it has no formula for that."""
     if isinstance(root, dist.StudentT):
-        return root.loc + root.scale * torch.as_tensor(stats.t.ppf(level, root.df.detach().double().numpy()))
+        return root.loc + root.scale * torch.as_tensor(scipy.stats.t.ppf(level, root.df.detach().double().numpy()))
     if isinstance(root, dist.Gamma):
-        return torch.as_tensor(stats.gamma.ppf(level, root.concentration.detach().double().numpy())) / root.rate
+        return torch.as_tensor(scipy.stats.gamma.ppf(level, root.concentration.detach().double().numpy())) / root.rate
     if isinstance(root, dist.MultivariateNormal):
-        return root.loc + (root.scale_tril.double() @ torch.from_numpy(stats.norm.ppf(level))[..., None])[..., 0]
+        return root.loc + (root.scale_tril.double() @ torch.from_numpy(scipy.stats.norm.ppf(level))[..., None])[..., 0]
     try:
         return root.icdf(torch.as_tensor(level)).double()
     except NotImplementedError:

@@ -49,6 +49,9 @@ class _Files:
     def _path(self, key: Any) -> Path:
         return self.folder / f"{self.kernel}.{_digest(repr(key).encode()).hex()[:16]}.{self.version}.kernel"
 
+    def exist(self) -> bool:
+        return any(self.folder.glob(f"{self.kernel}.*.{self.version}.kernel"))
+
     def load(self, key: Any) -> Any:
         """None if there is no sound file, and the kernel is then compiled again."""
         try:
@@ -79,6 +82,12 @@ class _Cache(caching.FunctionCache):
     def save_overload(self, signature: Any, data: Any) -> None:
         with suppress(OSError):  # a full disk costs only the next start its time
             super().save_overload(signature, data)
+
+
+def is_missing(kernel: Any) -> bool:
+    """Whether a kernel has yet to be compiled, and another process could do that for this one."""
+    cache = getattr(kernel, "_cache", None)
+    return isinstance(cache, _Cache) and not kernel.signatures and not cache._cache_file.exist()
 
 
 def cached(kernel: Any) -> Any:

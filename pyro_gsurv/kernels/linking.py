@@ -39,7 +39,7 @@ class _KernelLibrary(JITCodeLibrary):
 
 
 class KernelCompiler(Compiler):
-    library = _KernelLibrary
+    library: type[JITCodeLibrary] = _KernelLibrary
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)

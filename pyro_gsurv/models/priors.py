@@ -25,7 +25,7 @@ class Recipe(NamedTuple):
     words: str
     build: Callable[[Context, Axes], Any]
     dimensions: tuple[str, ...] = ()
-    infer: Mapping[str, bool] = {}
+    infer: Mapping[str, bool | str] = {}
     needs: tuple[str, ...] = ()  # other sites' dimensions, without which it has no use
     ridges: Callable[[Context, Axes], Mapping[str, Any]] | None = None  # see `ridges`
     redundant: Callable[[Context, Axes], Mapping[str, Any]] | None = None  # likewise
@@ -87,7 +87,7 @@ def embedding_scale(spread: float) -> Recipe:
     return Recipe(
         f"LogNormal(-log k, {spread:g}) for dimension k",
         lambda context, axes: dist.LogNormal(-as_tensor(axes["dimension"]).log(), as_tensor(spread)),
-    ).over("dimension", infer=HOLD)
+    ).over("dimension", infer={**HOLD, "multiplies": "embedding"})
 
 
 NEW_DYAD_OFFSET = offset(lambda context: context.new_dyad_rate, "first events per dyad and unit")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import signal
+import scipy
 
 BINS = 2**16  # 24 a day for seven years
 PADDING = 16  # frequencies per cycle in the log, so that the phase slips by under an hour from end to end
@@ -35,7 +35,7 @@ def find_cycle(times: np.ndarray, tick: float) -> tuple[float, float] | None:
         around = power[max(peak - NEIGHBOURS * PADDING, 0) : peak + 2 * NEIGHBOURS * PADDING]
         return power[peak] > PROMINENCE * np.median(around)
 
-    peaks = signal.argrelmax(power, order=PADDING)[0]
+    peaks = scipy.signal.argrelmax(power, order=PADDING)[0]
     peaks = peaks[(cycles[peaks] >= MIN_CYCLES) & (cycles[peaks] <= most)]
     highest = peaks[np.argsort(-power[peaks] * np.sqrt(cycles[peaks]))[:CANDIDATES]]
     peaks = np.array([peak for peak in highest if is_prominent(peak)], np.int64)

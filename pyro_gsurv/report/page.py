@@ -11,13 +11,19 @@ import jinja2
 import numpy as np
 
 from pyro_gsurv.data.describing import describe
-from pyro_gsurv.report import words
+from pyro_gsurv.report import findings, glossary, words
 from pyro_gsurv.report.study import Study
 from pyro_gsurv.results.plots import mostly_noise
 
 EFFECTS = 10
 MARK_EFFECTS = 40  # about a screen. The most types that a log may have give thousands.
-_SHOWN = ("effects", "shares", "top_links", "new_links", "prediction")
+_UNLISTED = (
+    "burstiness",
+    "hazards",
+    "hazard_ratios",
+    "embeddings",
+    "parameters",
+)  # too long to list
 
 
 def render(
@@ -26,9 +32,12 @@ def render(
     images: Mapping[str, bytes],
     warned: Sequence[str],
     missing: Mapping[str, str],
-    options: str = "",
+    options: str | None = None,
 ) -> str:
-    """The page, with these PNG `images` inside it. `missing` gives the reason for each table that is not there."""
+    """The page, with these PNG `images` inside it. `missing` gives the reason for each table that is not there.
+
+    `options` are the command's, if the page lies in its folder.
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pyro_gsurv.report", ""),
         autoescape=True,
@@ -46,17 +55,19 @@ def render(
         options=options,
         version=version("pyro-gsurv"),
         words=words,
+        glossary=glossary,
+        findings=findings.of(study),
         warned=warned,
         missing=missing,
         data=describe(fit.network),
         unit=fit.network.axis.unit_name,
         has_intervals=fit.posterior.size > 1,
-        level=f"{100 * study.level:g}%",
+        level=f"{100 * study.options.level:g}%",
         terms={name: term.label for name, term in zip(intensity.names, intensity.terms, strict=True)},
         marks=marks,
         has_replies=any(clock.trigger == "reply" for clock in intensity.request.clocks),
         cycles=["time of day"] * line.daily + ["day of the week"] * line.weekly,
-        rows={name: table.to_dict("records") for name, table in study.tables.items() if name in _SHOWN},
+        rows={name: table.to_dict("records") for name, table in study.tables.items() if name not in _UNLISTED},
         checks={} if check is None else check._cells().to_dict("index"),
         noisy_map="embeddings" in study.tables and mostly_noise(study.tables["embeddings"]),
         effects=_effects(study),

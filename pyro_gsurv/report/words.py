@@ -7,48 +7,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from pyro_gsurv.report.study import Prediction, Study
-
-MODELS = {
-    "MultiClock": "Nodes act out of habit, each at its own pace and with its own partners. On top of that, an event "
-    "can prompt others for a while.",
-    "MarkovPWC": "Each pair has a base rate of contact, and its rate also depends on how long ago its own last "
-    "event was.",
-    "EdgePoisson": "Each pair has a rate of contact of its own, which earlier events do not change.",
-    "REM": "Each pair's rate of contact is multiplied by a factor for each term of a formula.",
-    "DyNAM": "One formula says when a node acts, and another whom it then picks.",
-    "NextContact": "Small neural networks say when a node acts and whom it then picks, from what has happened so far.",
-}
-METHODS = {
-    "map": "MAP, which looks for the single most probable value of every parameter",
-    "svi": "variational inference (SVI), which approximates the range of parameter values that fit the data",
-    "nuts": "Markov chain Monte Carlo (NUTS), which samples the parameter values that fit the data",
-    "draws": "a sampler of the user's own choosing",
-}
-STATISTICS = {
-    "burstiness": "How unevenly a pair's events are spaced",
-    "node_burstiness": "How unevenly a node's events are spaced",
-    "corrected_burstiness": "A pair's burstiness, corrected for having few events",
-    "memory": "Whether a pair's long gaps follow long gaps",
-    "gaps": "The time between a pair's events",
-    "events_over_time": "Events in each of 40 equal periods",
-    "events": "The number of events",
-    "dyads": "The number of pairs with an event",
-    "degrees": "How many others a node has contact with",
-    "reciprocity": "The share of pairs whose target has also contacted the source",
-    "busy_dyads": "Events on the 50 pairs that are busiest in the log",
-    "motifs": "Patterns of three events in quick succession, such as a message, its answer and another",
-    "triangles": "Sets of three nodes that have all had contact",
-    "runs": "How many ticks of the clock in a row a pair has events",
-    "types": "The events of each type",
-    "type_pairs": "How often each type follows each, between the same two nodes",
-    "durations": "How long events last",
-}
-BASELINES = {
-    "Recency": "Picks whoever the source had contact with most recently",
-    "Preferential attachment": "Picks whoever has had the most distinct contacts",
-    "Random": "Guesses",
-}
+from pyro_gsurv.report.links import Prediction
+from pyro_gsurv.report.study import Study
 
 
 def number(value: float) -> str:
@@ -78,8 +38,8 @@ def intervals(study: Study) -> str:
     if study.fit.posterior.size == 1:
         return "This fit (MAP) is one best guess, so it has no intervals: nothing here says how sure its estimates are."
     text = (
-        f"Intervals are {100 * study.level:g}% credible intervals: if the model is right, the true value lies inside "
-        "with about that probability."
+        f"Intervals are {100 * study.options.level:g}% credible intervals: if the model is right, the true value lies "
+        "inside with about that probability."
     )
     if report.widening is not None:
         text += " Those of the effects are widened for the dependence among one pair's events."
@@ -98,27 +58,8 @@ def convergence(study: Study) -> str:
     return "The fit converged. That concerns the computation, and does not show that the model suits the data."
 
 
-def burstiness(study: Study) -> str:
-    if study.check is None:
-        return "Burstiness could not be checked."
-    row = study.check.table.loc["burstiness"]
-    if row["verdict"] == "undefined":
-        return "Burstiness cannot be measured, because no pair has 5 events or more."
-    values = f"The median pair's burstiness is {row['observed']:.2f} in the log"
-    if math.isnan(row["median"]):
-        values += ", and could not be measured in any simulated log."
-    else:
-        values += f" and {row['median']:.2f} in a typical simulated log."
-    if row["verdict"] == "inconclusive":
-        return f"The burstiness check is inconclusive. {values}"
-    if row["verdict"] == "not rejected":
-        return f"The burstiness check does not reject the model (p = {row['p']:.3g}). {values}"
-    text = f"The model does not reproduce the log's burstiness: the check rejects it (p = {row['p']:.3g}). {values}"
-    if row["observed"] > row["high"]:
-        return f"{text} The log is burstier than the model."
-    if row["observed"] < row["low"]:
-        return f"{text} The model is burstier than the log."
-    return text + " The test compares all the pairs, and not just the median one." * (not math.isnan(row["median"]))
+def reliability(study: Study) -> list[str]:
+    return [convergence(study), checks(study), prediction(study)]
 
 
 def checks(study: Study) -> str:
@@ -147,7 +88,7 @@ def held_out(found: Prediction) -> str:
 
 
 def prediction(study: Study) -> str:
-    if (found := study.prediction) is None:
+    if (found := study.links.prediction) is None:
         return "Link prediction was not tested."
     parts = [
         _against(found.pairs.table["auc"], found.name, "AUC"),

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+import scipy
+from scipy import sparse
 
 from pyro_gsurv.checks import require_level
 from pyro_gsurv.data import TemporalNetwork
@@ -148,11 +149,11 @@ def _table(
         mean, variance = _spread(values, draws)
         if name == "expected":
             centre = np.maximum(mean, half)
-            bounds = stats.gamma.ppf(tails, centre**2 / variance, scale=variance / centre)
+            bounds = scipy.stats.gamma.ppf(tails, centre**2 / variance, scale=variance / centre)
         else:
             centre = np.clip(mean, half, 1 - half)
             total = np.maximum(centre * (1 - centre) / variance - 1, 0.1)
-            bounds = stats.beta.ppf(tails, centre * total, (1 - centre) * total)
+            bounds = scipy.stats.beta.ppf(tails, centre * total, (1 - centre) * total)
         bounds = bounds if draws > 1 else bounds * np.nan
         table[name], table[f"{name}_low"], table[f"{name}_high"] = (
             mean,

@@ -186,31 +186,5 @@ def embedding_map(table: pd.DataFrame, activity: np.ndarray, groups: pd.Series |
     panel.margins(0.07)
     if mostly_noise(table):
         panel.set_title("Positions are more uncertain than they are spread out", color=style.WARNING, fontsize="medium")
-    _name_nodes(panel, table["node"], x, y, np.argsort(-activity, kind="stable"), labels)
+    style.name_nodes(panel, table["node"], x, y, np.argsort(-activity, kind="stable"), labels)
     return figure
-
-
-def _name_nodes(panel: Axes, nodes: pd.Series, x: np.ndarray, y: np.ndarray, order: np.ndarray, count: int) -> None:
-    """Name the first nodes in `order`, passing over any whose name would cover an earlier one."""
-    from matplotlib.patheffects import withStroke
-
-    span, middle = max(np.ptp(x), np.ptp(y)) or 1.0, (x.min() + x.max()) / 2
-    placed: list[tuple[float, float, float]] = []
-    for i in order[: 5 * count]:
-        text, side = (
-            style.short(nodes.iloc[i]),
-            1 if x[i] <= middle else -1,
-        )  # towards the middle, so that it stays inside
-        left, right = sorted([x[i], x[i] + side * span * (0.04 + 0.018 * len(text))])
-        if len(placed) < count and all(right < a or left > b or abs(y[i] - at) > 0.06 * span for a, b, at in placed):
-            placed.append((left, right, y[i]))
-            panel.annotate(
-                text,
-                (x[i], y[i]),
-                xytext=(9 * side, 8),
-                textcoords="offset points",
-                ha="left" if side > 0 else "right",
-                fontsize="x-small",
-                arrowprops={"arrowstyle": "-", "lw": 0.5, "shrinkA": 0, "shrinkB": 0, "relpos": (side < 0, 0)},
-                path_effects=[withStroke(linewidth=2, foreground="white")],
-            )

@@ -24,6 +24,10 @@ MAX_REPLICATES = 1_000_000
 EVENTS_PER_JOB, MAX_GROUP = 200_000, 10
 
 
+class CapError(RuntimeError):
+    """A simulation passed its cap, where a result needs all of them whole."""
+
+
 def _one(
     keep: Callable[[Path], T], opening: History, given: Given | None, job: tuple[Formula, np.random.SeedSequence]
 ) -> T:
@@ -107,7 +111,7 @@ def whole_logs(
 def whole(path: Path) -> np.ndarray:
     """Its events, unless it was capped."""
     if path.capped_at is not None:
-        raise RuntimeError(
+        raise CapError(
             f"A simulation passed the cap of {path.context.max_events:,} events, so no result would be right. "
             "Ask about a shorter time, or raise max_events=; if it persists, the model runs away."
         )

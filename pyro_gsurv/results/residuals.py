@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from pyro_gsurv import style
 from pyro_gsurv.display import html_table
@@ -58,7 +58,7 @@ class Residuals:
         """A QQ plot against the exponential distribution, with the pointwise 95% band of a true model."""
         n = len(self.values)
         ranks = np.unique(np.r_[np.linspace(1, n, 200), n + 1 - np.geomspace(1, n, 200)].round().astype(int))
-        low, middle, high = -np.log1p(-stats.beta.ppf([[0.025], [0.5], [0.975]], ranks, n + 1 - ranks))
+        low, middle, high = -np.log1p(-scipy.stats.beta.ppf([[0.025], [0.5], [0.975]], ranks, n + 1 - ranks))
         figure, (panel,) = style.panels(1, size=(4.4, 3.8))
         panel.fill_between(middle, low, high, color=style.MODEL, alpha=0.2, lw=0, label="95% band of a true model")
         panel.plot(middle, middle, color=style.MODEL, lw=1)
@@ -92,7 +92,7 @@ def residuals(window: Observed, seed: int, progress: bool) -> Residuals:
         return window.each(lambda one: one.compensator(window.table, edges), "Residuals", progress).mean(0)
 
     values = rescaled_gaps(compensator, times, line.tick, np.random.default_rng(seed))
-    test = stats.kstest(values, "expon")
+    test = scipy.stats.kstest(values, "expon")
     index = line.axis.decode(line.decode(times)).rename("time")
     return Residuals(
         pd.Series(np.maximum(values, 0), index, name="residual"), float(test.statistic), float(test.pvalue)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from pyro_gsurv.data.times import show_length
 from pyro_gsurv.design.context import Context
@@ -77,8 +77,8 @@ class Waits:
             group = group * len(groups.categories) + groups.codes[waits[end]]
         chances = np.full((self.n_groups, len(self.within)), np.nan)
         for number, own in waits.groupby(group):
-            sample = stats.CensoredData.right_censored(own["length"], own["is_censored"])
-            ended = stats.ecdf(sample).cdf.evaluate(self.within + line.slack)
+            sample = scipy.stats.CensoredData.right_censored(own["length"], own["is_censored"])
+            ended = scipy.stats.ecdf(sample).cdf.evaluate(self.within + line.slack)
             is_known = (self.within - line.slack <= own["length"].max()) | (ended == 1)
             chances[number] = np.where(is_known, ended, np.nan)
         return np.bincount(group, minlength=self.n_groups), chances

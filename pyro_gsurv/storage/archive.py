@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -62,12 +62,10 @@ def _unpack(value: Any, array: Callable[[str], np.ndarray]) -> Any:
     return tuple(unpacked) if tag == "tuple" else [tag, *unpacked]
 
 
-def write(path: str | os.PathLike[str], contents: Mapping[str, Any]) -> None:
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Write beside `path` and then rename, so that a failure leaves any old file whole. Its permissions are kept."""
-    path, arrays = Path(path).resolve(), dict[str, Any]()
-    document = {"format": FORMAT, "version": VERSION, "contents": _pack(contents, arrays)}
-    arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
-    arrays["digest"] = np.array(_digest(arrays["document"]))
+    path = Path(path).resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} to save {path.name} in. Make it first.")
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
@@ -75,12 +73,21 @@ def write(path: str | os.PathLike[str], contents: Mapping[str, Any]) -> None:
         with partial.open("xb") as file:
             if path.exists():
                 shutil.copymode(path, partial)
-            np.savez(file, **arrays)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write(path: str | os.PathLike[str], contents: Mapping[str, Any]) -> None:
+    arrays = dict[str, Any]()
+    document = {"format": FORMAT, "version": VERSION, "contents": _pack(contents, arrays)}
+    arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
+    arrays["digest"] = np.array(_digest(arrays["document"]))
+    with replacing(path) as file:
+        np.savez(file, **arrays)
 
 
 @contextmanager
