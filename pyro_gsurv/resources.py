@@ -130,6 +130,11 @@ def one_thread() -> Iterator[None]:
         yield
 
 
+def has_second_worker() -> bool:
+    """Whether the machine, and ``joblib.parallel_config``, allow two jobs at once."""
+    return joblib.cpu_count() > 1 and joblib.effective_n_jobs(joblib.parallel.get_active_backend()[1] or -1) > 1
+
+
 def _run_group(function: Callable[..., T], jobs: Sequence[Any]) -> list[T]:
     with one_torch_thread():
         return [function(job) for job in jobs]

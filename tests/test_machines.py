@@ -6,11 +6,16 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
+import numba
+import numpy as np
 import pytest
 
 from pyro_gsurv import resources
 from pyro_gsurv.kernels import caching
+from pyro_gsurv.kernels.compiling import helper
+from pyro_gsurv.kernels.references import by_reference
 
 KERNEL = """
 from pyro_gsurv.kernels.compiling import kernel
@@ -41,6 +46,22 @@ def test_a_damaged_cache_is_rebuilt(new_kernel, tmp_path):
     for damaged in (b"", whole[:100], whole[:2000] + bytes([whole[2000] ^ 1]) + whole[2001:]):
         path.write_bytes(damaged)
         assert [new_kernel(), new_kernel()] == [False, True]
+
+
+def test_a_helper_serves_kernels_and_refuses_python():
+    @by_reference
+    class Pair(NamedTuple):
+        first: float
+        second: np.ndarray
+
+    @helper
+    def product(pair):
+        return pair.first * pair.second[1]
+
+    pair = Pair(2.0, np.array([3.0, 5.0]))
+    assert numba.njit(lambda pair: product(pair) + pair.second[0])(pair) == 13.0
+    with pytest.raises(TypeError, match="Only compiled code can call product"):
+        product(pair)
 
 
 def test_a_change_to_any_kernel_source_retires_the_cache(new_kernel, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import pyro_gsurv as gs
-from pyro_gsurv.resources import parallel
+from pyro_gsurv.resources import has_second_worker, parallel
 
 
 def results():
@@ -18,7 +18,9 @@ def results():
     model = gs.EdgePoisson(dimensions=0)
     with pytest.warns(gs.ConvergenceWarning):
         chains = logs.fit(model, logs.network(), "nuts", chains=2, warmup=0, draws=4).draws["sociality"]
-    return replicates, fit.check(n=24, seed=3, max_events=50_000).table, fit.log_likelihood(), chains
+    every = (logs.network().end - logs.network().start) / 10
+    backtest = gs.backtest(model, logs.network(), every, 2, method="map", simulations=24, progress=False).periods
+    return replicates, fit.check(n=24, seed=3, max_events=50_000).table, fit.log_likelihood(), backtest, chains
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +44,13 @@ def test_threads(serial):
 def test_by_default_jobs_run_side_by_side():
     meeting = threading.Barrier(2, timeout=10)  # breaks unless both jobs are under way at once
     assert sorted(parallel(lambda job: meeting.wait(), [0, 1], "", False)) == [0, 1]
+
+
+@pytest.mark.parametrize("options", [{"n_jobs": 1}, {"backend": "sequential"}])
+def test_whoever_asks_for_one_job_gets_no_second_worker(options):
+    assert has_second_worker() == (joblib.cpu_count() > 1)
+    with joblib.parallel_config(**options):
+        assert not has_second_worker()
 
 
 def test_a_dask_cluster(serial):

@@ -214,9 +214,8 @@ def test_python_writes_the_page_and_keeps_the_old_one_after_a_failure(small, tmp
 
 
 def test_a_second_process_gives_the_same_links_and_is_stopped(small, monkeypatch):
-    for name, value in (("MIN_APART", 0), ("available_memory", lambda: 1e12)):
+    for name, value in (("MIN_APART", 0), ("available_memory", lambda: 1e12), ("has_second_worker", lambda: True)):
         monkeypatch.setattr(links, name, value)
-    monkeypatch.setattr(links.joblib, "cpu_count", lambda: 2)
     with links.Ranker(small.options) as ranker:
         ranker.start(small.fit.network, (), has_intervals=False)
         (worker,) = ranker._process._processes.values()

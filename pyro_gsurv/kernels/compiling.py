@@ -19,7 +19,6 @@ T = TypeVar("T")
 
 # Kernels allocate nothing. That lets them drop numba's reference counting, which would cost more than their own work.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_HELPER: dict[str, Any] = {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 # Every function says whether it reorders, or it would do as the first caller that happens to compile it.
 _REORDERING = {"reassoc", "contract", "arcp", "nsz"}
 
@@ -38,14 +37,25 @@ def _widened(kind: Any) -> Any:
     return numba.int64 if kind == numba.int32 else kind
 
 
+def _for_kernels(function: Any, **options: Any) -> Any:
+    """Python's calls never find its machine code, of which there is none, and so come to be refused."""
+
+    def refuse(*arguments: Any) -> None:
+        raise TypeError(f"Only compiled code can call {function.__name__}. Make it a kernel.")
+
+    compiled = _compiled(function, no_cpython_wrapper=True, pipeline_class=HelperCompiler, **options)
+    vars(compiled).update(_insert=lambda *arguments: None, _compile_for_args=refuse)
+    return compiled
+
+
 def kernel(function: Any) -> Any:
     """Python may call it."""
     return cached(_compiled(function, pipeline_class=KernelCompiler, fastmath=False))
 
 
 def helper(function: Any) -> Any:
-    """Only compiled code may call it: a call from Python crashes. Taking Python's arguments is slow to compile."""
-    return _compiled(function, **_HELPER, fastmath=False)
+    """Only compiled code may call it. It is compiled as part of the kernels that do."""
+    return _for_kernels(function, fastmath=False)
 
 
 def vectorised(function: Any) -> Any:
@@ -55,7 +65,7 @@ def vectorised(function: Any) -> Any:
 
 def inlined(function: Any) -> Any:
     """A helper that may reorder its arithmetic, and becomes part of its caller's loop so that this is vectorised."""
-    return _compiled(function, **_HELPER, fastmath=_REORDERING, forceinline=True)
+    return _for_kernels(function, fastmath=_REORDERING, forceinline=True)
 
 
 @cache

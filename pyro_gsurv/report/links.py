@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
-import joblib
 import numpy as np
 from joblib.externals.loky import ProcessPoolExecutor
 
@@ -24,7 +23,7 @@ from pyro_gsurv.kernels import caching, thinning
 from pyro_gsurv.models.next_contact import NextContact
 from pyro_gsurv.process.distribution import NetworkProcess
 from pyro_gsurv.report.parts import Options, Parts
-from pyro_gsurv.resources import available_memory, one_thread, tqdm
+from pyro_gsurv.resources import available_memory, has_second_worker, one_thread, tqdm
 from pyro_gsurv.result import Fit
 from pyro_gsurv.statistics.columns import Column
 from pyro_gsurv.statistics.covariates import Learned
@@ -80,7 +79,7 @@ class Ranker:
             return
         self._result = work = partial(_links, network, covariates, "svi" if has_intervals else "map", self.options)
         has_room = PROCESS_BYTES + EVENT_BYTES * len(network) < available_memory()
-        if len(network) >= MIN_APART and has_room and joblib.cpu_count() > 1:
+        if len(network) >= MIN_APART and has_room and has_second_worker():
             # Ctrl-C reaches both processes, and the first stops the second.
             self._process = ProcessPoolExecutor(1, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
             self._process.submit(_prepare_process)

@@ -16,6 +16,7 @@ from pyro_gsurv.data.times import show_length
 from pyro_gsurv.report import overview
 from pyro_gsurv.report.links import Links, Ranker
 from pyro_gsurv.report.parts import Options, Parts
+from pyro_gsurv.resources import one_thread
 from pyro_gsurv.result import Fit
 from pyro_gsurv.results.forecast import forecast
 from pyro_gsurv.results.interpretation import RATIO_COLUMNS, hazard_ratios
@@ -46,6 +47,7 @@ class Study(Parts):
     period: str = ""  # of the forecast
 
 
+@one_thread()  # torch's own threads would spin against the ranker's process
 def analyse(fit: Fit, ranker: Ranker, announce: Callable[[str], None] = lambda step: None) -> Study:
     """Describe the log, interpret the fit, check it and forecast with it, and take the links from the `ranker`."""
     if not fit.diagnostics.is_estimate:
@@ -139,6 +141,7 @@ def _forecast(study: Study) -> None:
     study.tables["forecast_total"] = total.assign(period=study.period, last_period=latest)
 
 
+@one_thread()
 def draw(study: Study) -> dict[str, bytes]:
     """Each plot as a PNG image."""
     images = {}
