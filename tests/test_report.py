@@ -1,8 +1,11 @@
 import html
+import os
 import re
 import signal
+import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +20,7 @@ from pyro_gsurv.cli import flags
 from pyro_gsurv.cli.staging import staged
 from pyro_gsurv.models.multiclock_labels import prompt_cuts
 from pyro_gsurv.report import files, findings, glossary, links, overview, page, study, tables, words
+from pyro_gsurv.report.background import Background
 from pyro_gsurv.report.parts import Options
 from pyro_gsurv.results import plots
 
@@ -213,17 +217,27 @@ def test_python_writes_the_page_and_keeps_the_old_one_after_a_failure(small, tmp
     assert [one.read_text("utf-8") for one in tmp_path.iterdir()] == [page]
 
 
-def test_a_second_process_gives_the_same_links_and_is_stopped(small, monkeypatch):
+def test_a_second_process_gives_the_same_links(small, monkeypatch):
     for name, value in (("MIN_APART", 0), ("available_memory", lambda: 1e12), ("has_second_worker", lambda: True)):
         monkeypatch.setattr(links, name, value)
     with links.Ranker(small.options) as ranker:
         ranker.start(small.fit.network, (), has_intervals=False)
-        (worker,) = ranker._process._processes.values()
         found = ranker.result()
-    assert not worker.is_alive() and found.missing == small.links.missing
+    assert ranker._background.process.returncode == 0 and found.missing == small.links.missing
     for name, table in small.links.tables.items():
         pd.testing.assert_frame_equal(found.tables[name], table, check_exact=True)
     assert found.fit.top_links()["source"].equals(small.tables["top_links"]["source"])
+
+
+def test_a_second_process_is_stopped_at_once_and_its_errors_are_raised_here():
+    asleep, failing = Background(partial(time.sleep, 600), int), Background(partial(divmod, 1, 0), int)
+    asleep.stop()
+    assert asleep.process.returncode not in (None, 0)
+    pytest.raises(ZeroDivisionError, failing.result)
+    failing.stop()
+    talking = Background(os.getpid, partial(print, "noise"))
+    assert talking.result() == talking.process.pid
+    talking.stop()
 
 
 def test_shares_are_not_rounded_to_certainty():

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import gc
-import signal
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from joblib.externals.loky import ProcessPoolExecutor
 
 from pyro_gsurv import fitting
 from pyro_gsurv.data import RiskSet, TemporalNetwork
@@ -22,8 +18,9 @@ from pyro_gsurv.inference.diagnostics import ConvergenceWarning
 from pyro_gsurv.kernels import caching, thinning
 from pyro_gsurv.models.next_contact import NextContact
 from pyro_gsurv.process.distribution import NetworkProcess
+from pyro_gsurv.report.background import Background
 from pyro_gsurv.report.parts import Options, Parts
-from pyro_gsurv.resources import available_memory, has_second_worker, one_thread, tqdm
+from pyro_gsurv.resources import available_memory, has_second_worker, one_thread
 from pyro_gsurv.result import Fit
 from pyro_gsurv.statistics.columns import Column
 from pyro_gsurv.statistics.covariates import Learned
@@ -63,15 +60,15 @@ class Ranker:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self._process: Any = None
+        self._background: Background[Links] | None = None
         self._result: Callable[[], Links] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._process is not None:
-            self._process.shutdown(kill_workers=True)
+        if self._background is not None:
+            self._background.stop()
 
     def start(self, network: TemporalNetwork, covariates: Sequence[Column], has_intervals: bool) -> None:
         """Unless it has started."""
@@ -80,10 +77,8 @@ class Ranker:
         self._result = work = partial(_links, network, covariates, "svi" if has_intervals else "map", self.options)
         has_room = PROCESS_BYTES + EVENT_BYTES * len(network) < available_memory()
         if len(network) >= MIN_APART and has_room and has_second_worker():
-            # Ctrl-C reaches both processes, and the first stops the second.
-            self._process = ProcessPoolExecutor(1, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
-            self._process.submit(_prepare_process)
-            self._result = self._process.submit(work).result
+            self._background = Background(work, _compile_simulation)
+            self._result = self._background.result
 
     def result(self) -> Links:
         assert self._result is not None
@@ -93,10 +88,8 @@ class Ranker:
         return links
 
 
-def _prepare_process() -> None:
-    """In a first run it also compiles the simulation, which the first process then finds in the cache."""
-    gc.freeze()  # as the command does
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, whose leak Python reports once this process is stopped
+def _compile_simulation() -> None:
+    """In a first run. The first process is busy with its fit meanwhile, and then finds this in the cache."""
     if caching.is_missing(thinning.proceed):
         NetworkProcess([ConstantRate(0.0)], Context(RiskSet.of([0, 1]), end=1.0)).sample()
 
