@@ -26,7 +26,7 @@ def gsurv(capsys):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    monkeypatch.setattr(files, "draw", lambda study: {})
+    monkeypatch.setattr(study, "draw", lambda study: None)
 
 
 @pytest.fixture(scope="module")

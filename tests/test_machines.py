@@ -48,20 +48,22 @@ def test_a_damaged_cache_is_rebuilt(new_kernel, tmp_path):
         assert [new_kernel(), new_kernel()] == [False, True]
 
 
-def test_a_helper_serves_kernels_and_refuses_python():
-    @by_reference
-    class Pair(NamedTuple):
-        first: float
-        second: np.ndarray
+@by_reference
+class Pair(NamedTuple):
+    first: float
+    second: np.ndarray
 
-    @helper
-    def product(pair):
-        return pair.first * pair.second[1]
 
+@helper
+def product(pair):
+    return pair.first * pair.second[1]
+
+
+def test_a_helper_serves_kernels_and_python(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     pair = Pair(2.0, np.array([3.0, 5.0]))
     assert numba.njit(lambda pair: product(pair) + pair.second[0])(pair) == 13.0
-    with pytest.raises(TypeError, match="Only compiled code can call product"):
-        product(pair)
+    assert product(pair) == 10.0
 
 
 def test_a_change_to_any_kernel_source_retires_the_cache(new_kernel, tmp_path, monkeypatch):

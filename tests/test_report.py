@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import openpyxl
@@ -18,6 +19,7 @@ import pyro_gsurv as gs
 from pyro_gsurv.checks import STATISTICS
 from pyro_gsurv.cli import flags
 from pyro_gsurv.cli.staging import staged
+from pyro_gsurv.kernels import piecewise, thinning
 from pyro_gsurv.models.multiclock_labels import prompt_cuts
 from pyro_gsurv.report import files, findings, glossary, links, overview, page, study, tables, words
 from pyro_gsurv.report.background import Background
@@ -39,11 +41,12 @@ def analysed(name):
     rows, options, _ = ODD_LOGS[name]
     network = gs.TemporalNetwork.from_frame(pd.DataFrame(rows), **options)
     fit = gs.fit(gs.MultiClock(dimensions=2), network, "map", progress=False)
-    return study.analyse(fit, links.Ranker(Options(replicates=20)))
+    with mock.patch.object(study, "draw"):
+        return study.analyse(fit, links.Ranker(Options(replicates=20)))
 
 
 def text_of(found):
-    markup = page.render(found, "log", {}, [], found.missing).partition("<body>")[2]
+    markup = page.render(found, "log", [], found.missing).partition("<body>")[2]
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
 
 
@@ -66,7 +69,7 @@ def test_an_odd_log_gets_every_part_or_the_reason(name, small):
     assert [one for one, count in sentences.items() if count > 1 and one + "." not in found.missing.values()] == []
     assert text.index(findings.burstiness(found)) < text.index("The model is MultiClock")
     for plot in ("activity", "network"):
-        found.plots[plot]().canvas.draw()
+        found.plots[plot]().draw_without_rendering()
 
 
 @pytest.mark.parametrize(
@@ -203,7 +206,7 @@ def test_every_check_is_in_the_glossary():
 
 
 def test_python_writes_the_page_and_keeps_the_old_one_after_a_failure(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "draw", lambda study: {})
+    monkeypatch.setattr(study, "draw", lambda study: None)
     path = tmp_path / "report.html"
     with pytest.warns(UserWarning, match="5 of 5 replicates hit"):
         gs.write_report(small.fit, path, "<b>mail", replicates=5, max_events=2, held_out=False)
@@ -227,6 +230,14 @@ def test_a_second_process_gives_the_same_links(small, monkeypatch):
     for name, table in small.links.tables.items():
         pd.testing.assert_frame_equal(found.tables[name], table, check_exact=True)
     assert found.fit.top_links()["source"].equals(small.tables["top_links"]["source"])
+
+
+def test_compiling_ahead_compiles_what_a_fit_and_its_replicates_use(small, monkeypatch):
+    kernels = piecewise._piece_rates, piecewise._piece_gradient, piecewise._piecewise_integral, thinning.proceed
+    used = [list(kernel.signatures) for kernel in kernels]
+    monkeypatch.setattr(links.caching, "is_missing", lambda kernel: True)
+    links._compile_ahead()
+    assert all(used) and [kernel.signatures for kernel in kernels] == used
 
 
 def test_a_second_process_is_stopped_at_once_and_its_errors_are_raised_here():

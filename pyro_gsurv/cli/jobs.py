@@ -182,7 +182,7 @@ def _report(console: Console, folder: Path, result: gs.Fit, title: str, ranker: 
     found = study.analyse(result, ranker, console.step)
     for name, reason in found.missing.items():
         console.step(f"Not computed: {name}. {console.reword(reason)}")
-    console.step("Writing the tables, plots and report")
+    console.step("Writing the tables and the report")
     files.write(folder, found, title, console.warned, record(), console.reword)
     return found
 

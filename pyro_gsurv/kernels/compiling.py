@@ -38,23 +38,20 @@ def _widened(kind: Any) -> Any:
 
 
 def _for_kernels(function: Any, **options: Any) -> Any:
-    """Python's calls never find its machine code, of which there is none, and so come to be refused."""
-
-    def refuse(*arguments: Any) -> None:
-        raise TypeError(f"Only compiled code can call {function.__name__}. Make it a kernel.")
-
+    """It has no machine code, so a call from Python finds none, and is handed to a kernel of the same source."""
     compiled = _compiled(function, no_cpython_wrapper=True, pipeline_class=HelperCompiler, **options)
-    vars(compiled).update(_insert=lambda *arguments: None, _compile_for_args=refuse)
+    twin = cache(lambda: kernel(function))
+    vars(compiled).update(_insert=lambda *arguments: None, _compile_for_args=lambda *arguments: twin())
     return compiled
 
 
 def kernel(function: Any) -> Any:
-    """Python may call it."""
+    """For Python to call."""
     return cached(_compiled(function, pipeline_class=KernelCompiler, fastmath=False))
 
 
 def helper(function: Any) -> Any:
-    """Only compiled code may call it. It is compiled as part of the kernels that do."""
+    """For kernels to call, and compiled as part of them. A call from Python compiles it again."""
     return _for_kernels(function, fastmath=False)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyro_gsurv.kernels.compiling import helper, kernel
+from pyro_gsurv.kernels.compiling import helper
 from pyro_gsurv.kernels.references import by_reference
 from pyro_gsurv.kernels.state import Schema, State, find_edge, rank
 from pyro_gsurv.kernels.statistics import statistic
@@ -44,7 +44,7 @@ def more_draws(mean: float, rng: np.random.Generator) -> int:
     return draws
 
 
-@kernel
+@helper
 def draw_length(
     schema: Schema, marking: Marking, types: int, time: float, survived: float, rng: np.random.Generator
 ) -> float:
@@ -69,7 +69,7 @@ def draw_length(
     return min(length, schema.unwatched[0][gap] - time + least) if gap < len(schema.unwatched[0]) else length
 
 
-@kernel
+@helper
 def mark(schema: Schema, state: State, marking: Marking, events: np.ndarray, rng: np.random.Generator) -> None:
     """Give marks to events that the state has yet to take in. Those whose types are not 0 keep them."""
     levels, coefficients = marking.levels, marking.type_coefficients

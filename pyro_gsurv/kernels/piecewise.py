@@ -333,3 +333,12 @@ def piece_rates(spells: Packed, size: int, widths: np.ndarray, *arrays: np.ndarr
         return sum_over(spells.jobs(), work, arrays)[1](np.ones(()))
 
     return rates, gradients
+
+
+def compile_ahead() -> None:
+    """Run each kernel here on one spell, with the types that a fit gives it."""
+    one, pair, coefficients = np.ones(1), np.zeros((1, 2), np.int32), np.zeros((1, 1))
+    edges = np.array([0.0, 1.0])
+    queries, spells = (Packed.of(coefficients, pair, pair, extra, 1) for extra in (pair, np.zeros((1, 3))))
+    piece_rates(queries, 1, one, coefficients, one, one, one)[1](one)
+    piecewise_integral(spells, edges, one, edges, 1.0, coefficients, one, one, one, edges)

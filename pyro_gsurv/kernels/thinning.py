@@ -116,7 +116,7 @@ class Progress(NamedTuple):
     last_broadcast: np.ndarray  # (nodes,): its timestamp
 
 
-@kernel
+@helper
 def push(progress: Progress, time: float, key: float) -> None:
     queue, i = progress.queue, progress.counts[QUEUED]
     progress.counts[QUEUED] += 1
@@ -254,7 +254,7 @@ def _propose(
         remaining, level, low = remaining - rate * (reached - level), reached, stop
 
 
-@kernel
+@helper
 def emit(schema: Schema, progress: Progress, u: int, v: int, types: int) -> None:
     """Add an event to the current timestamp. With `types` 0 they are left to be drawn."""
     event = progress.events[progress.counts[COMMITTED] + progress.counts[PENDING]]

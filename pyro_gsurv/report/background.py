@@ -27,12 +27,18 @@ class Background(Generic[T]):
                 [sys.executable, "-P", "-m", __name__],
                 stdin=request,
                 stdout=self.answer,
-                stderr=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             )
 
+    def wait_until_prepared(self) -> None:
+        """The process lets go of its standard error then."""
+        assert self.process.stderr is not None
+        self.process.stderr.read()
+
     def result(self) -> T:
         """If the process has failed the work is done here, where any error can be seen."""
+        self.wait_until_prepared()
         if self.process.wait():
             return self.work()
         self.answer.seek(0)
@@ -40,18 +46,20 @@ class Background(Generic[T]):
 
     def stop(self) -> None:
         self.process.kill()
-        self.process.wait()
+        self.process.communicate()
         self.answer.close()
 
 
 def _serve() -> None:
     answer = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # so that nothing that is printed gets into the answer
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)  # so that nothing that is printed gets into the answer
     gc.disable()  # while the request imports the library, as in the command
     work, prepare = pickle.load(sys.stdin.buffer)
     gc.freeze()
     gc.enable()
     prepare()
+    os.dup2(nowhere, 2)
     with answer:
         pickle.dump(work(), answer)
 

@@ -12,7 +12,7 @@ import pandas as pd
 from pyro_gsurv.report import page, tables, words
 from pyro_gsurv.report.links import Ranker
 from pyro_gsurv.report.parts import Options
-from pyro_gsurv.report.study import PLOTS, TABLES, Study, analyse, draw
+from pyro_gsurv.report.study import PLOTS, TABLES, Study, analyse
 from pyro_gsurv.result import Fit
 from pyro_gsurv.storage.archive import replacing
 
@@ -33,11 +33,10 @@ def write(
     options: str = "",
     reword: Callable[[str], str] = str,
 ) -> None:
-    """Write all but the main fit. `warned` may still grow while the plots are drawn; `reword` rewrites the reasons."""
+    """Write all but the main fit. `reword` rewrites the reasons."""
     if study.links.fit is not None:
         study.links.fit.save(folder / LINK_FIT)
-    images = draw(study)
-    for name, image in images.items():
+    for name, image in study.images.items():
         (folder / "plots" / f"{name}.png").write_bytes(image)
     missing = {name: reword(reason) for name, reason in study.missing.items()}
     notes = [("intervals", words.intervals(study)), *(("warning", text) for text in warned)]
@@ -48,7 +47,7 @@ def write(
     for name, table in sheets.items():
         tables.write(folder / "tables" / f"{name}.parquet", name, table)
     tables.write_workbook(folder / WORKBOOK, sheets)
-    (folder / REPORT).write_text(page.render(study, title, images, warned, missing, options), "utf-8", "replace")
+    (folder / REPORT).write_text(page.render(study, title, warned, missing, options), "utf-8", "replace")
 
 
 def write_report(
@@ -75,8 +74,7 @@ def write_report(
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             study = analyse(fit, ranker)
-            images = draw(study)
         warned = {str(one.message): one.message for one in caught}
-        file.write(page.render(study, title, images, list(warned), study.missing).encode("utf-8", "replace"))
+        file.write(page.render(study, title, list(warned), study.missing).encode("utf-8", "replace"))
     for warning in warned.values():
         warnings.warn(warning, stacklevel=2)

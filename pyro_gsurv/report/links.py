@@ -15,7 +15,7 @@ from pyro_gsurv.data import RiskSet, TemporalNetwork
 from pyro_gsurv.design.context import Context
 from pyro_gsurv.evaluation import Evaluation, evaluate
 from pyro_gsurv.inference.diagnostics import ConvergenceWarning
-from pyro_gsurv.kernels import caching, thinning
+from pyro_gsurv.kernels import caching, piecewise, thinning
 from pyro_gsurv.models.next_contact import NextContact
 from pyro_gsurv.process.distribution import NetworkProcess
 from pyro_gsurv.report.background import Background
@@ -77,8 +77,13 @@ class Ranker:
         self._result = work = partial(_links, network, covariates, "svi" if has_intervals else "map", self.options)
         has_room = PROCESS_BYTES + EVENT_BYTES * len(network) < available_memory()
         if len(network) >= MIN_APART and has_room and has_second_worker():
-            self._background = Background(work, _compile_simulation)
+            self._background = Background(work, _compile_ahead)
             self._result = self._background.result
+
+    def wait_for_kernels(self) -> None:
+        """Rather than compile the simulation in both processes."""
+        if self._background is not None and caching.is_missing(thinning.proceed):
+            self._background.wait_until_prepared()
 
     def result(self) -> Links:
         assert self._result is not None
@@ -88,9 +93,10 @@ class Ranker:
         return links
 
 
-def _compile_simulation() -> None:
-    """In a first run. The first process is busy with its fit meanwhile, and then finds this in the cache."""
+def _compile_ahead() -> None:
+    """In a first run: what the first process needs last, and then finds in the cache."""
     if caching.is_missing(thinning.proceed):
+        piecewise.compile_ahead()
         NetworkProcess([ConstantRate(0.0)], Context(RiskSet.of([0, 1]), end=1.0)).sample()
 
 

@@ -29,12 +29,11 @@ _UNLISTED = (
 def render(
     study: Study,
     title: str,
-    images: Mapping[str, bytes],
     warned: Sequence[str],
     missing: Mapping[str, str],
     options: str | None = None,
 ) -> str:
-    """The page, with these PNG `images` inside it. `missing` gives the reason for each table that is not there.
+    """The page, with its images inside it. `missing` gives the reason for each table that is not there.
 
     `options` are the command's, if the page lies in its folder.
     """
@@ -72,7 +71,7 @@ def render(
         noisy_map="embeddings" in study.tables and mostly_noise(study.tables["embeddings"]),
         effects=_effects(study),
         of_marks=_mark_effects(study, marks),
-        images={name: base64.b64encode(image).decode() for name, image in images.items()},
+        images={name: base64.b64encode(image).decode() for name, image in study.images.items()},
     )
     return markup.lstrip()
 

@@ -18,6 +18,7 @@ from pyro_gsurv.report.links import Links, Ranker
 from pyro_gsurv.report.parts import Options, Parts
 from pyro_gsurv.resources import one_thread
 from pyro_gsurv.result import Fit
+from pyro_gsurv.results import plots
 from pyro_gsurv.results.forecast import forecast
 from pyro_gsurv.results.interpretation import RATIO_COLUMNS, hazard_ratios
 
@@ -45,6 +46,7 @@ class Study(Parts):
     check: Check | None = None
     ratios: pd.DataFrame | None = None  # the table `hazard_ratios`, with its features and pieces in words
     period: str = ""  # of the forecast
+    images: dict[str, bytes] = field(default_factory=dict)  # the plots, as PNG
 
 
 @one_thread()  # torch's own threads would spin against the ranker's process
@@ -57,14 +59,18 @@ def analyse(fit: Fit, ranker: Ranker, announce: Callable[[str], None] = lambda s
     announce("Summarising the log and the effects")
     _log(study)
     _effects(study)
+    draw(study)
     announce(f"Checking the model against {study.options.replicates:,} simulated logs")
+    ranker.wait_for_kernels()
     _checks(study)
     announce("Forecasting the next period")
     with study.attempt("forecast", "forecast_total"):
         _forecast(study)
+    draw(study)
     announce("Ranking the links by NextContact")
     study.links = ranker.result()
     study.include(study.links)
+    draw(study)
     return study
 
 
@@ -93,12 +99,12 @@ def _effects(study: Study) -> None:
         study.ratios = ratios = hazard_ratios(fit.posterior, level)
         study.add("hazard_ratios", lambda: ratios[RATIO_COLUMNS], "This fit has no feature that varies in the log.")
     study.add("embeddings", fit.embeddings)
-    plots: dict[str, Callable[[], Figure]] = {
-        "hazards": partial(fit.plot_hazards, level),
-        "hazard_ratios": partial(fit.plot_hazard_ratios, level),
+    figures: dict[str, Callable[[], Figure]] = {
+        "hazards": lambda: plots.hazards(study.tables["hazards"], fit.network.axis.unit_name, level),
+        "hazard_ratios": lambda: plots.ratios(ratios, level),
         "embeddings": fit.plot_embeddings,
     }
-    study.plots |= {name: plot for name, plot in plots.items() if name in study.tables}
+    study.plots |= {name: plot for name, plot in figures.items() if name in study.tables}
 
 
 def _checks(study: Study) -> None:
@@ -141,12 +147,10 @@ def _forecast(study: Study) -> None:
     study.tables["forecast_total"] = total.assign(period=study.period, last_period=latest)
 
 
-@one_thread()
-def draw(study: Study) -> dict[str, bytes]:
-    """Each plot as a PNG image."""
-    images = {}
+def draw(study: Study) -> None:
+    """The plots that have no image yet. Drawing them early fills the time that the second process needs."""
     for name, plot in study.plots.items():
-        image = io.BytesIO()
-        plot().savefig(image, format="png", dpi=150)
-        images[name] = image.getvalue()
-    return images
+        if name not in study.images:
+            image = io.BytesIO()
+            plot().savefig(image, format="png", dpi=150)
+            study.images[name] = image.getvalue()

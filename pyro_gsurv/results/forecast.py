@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
-from scipy import sparse
+from scipy import sparse, special
 
 from pyro_gsurv.checks import require_level
 from pyro_gsurv.data import TemporalNetwork
@@ -149,11 +148,11 @@ def _table(
         mean, variance = _spread(values, draws)
         if name == "expected":
             centre = np.maximum(mean, half)
-            bounds = scipy.stats.gamma.ppf(tails, centre**2 / variance, scale=variance / centre)
+            bounds = special.gammaincinv(centre**2 / variance, tails) * variance / centre
         else:
             centre = np.clip(mean, half, 1 - half)
             total = np.maximum(centre * (1 - centre) / variance - 1, 0.1)
-            bounds = scipy.stats.beta.ppf(tails, centre * total, (1 - centre) * total)
+            bounds = special.betaincinv(centre * total, (1 - centre) * total, tails)
         bounds = bounds if draws > 1 else bounds * np.nan
         table[name], table[f"{name}_low"], table[f"{name}_high"] = (
             mean,

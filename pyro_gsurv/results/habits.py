@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 from scipy import optimize, special
 
 from pyro_gsurv.checks import require_level
@@ -56,7 +55,7 @@ def _rates(counts: np.ndarray, expected: np.ndarray, length: np.ndarray, name: s
     shape = shapes.mean(0)
     widening = 1 + shapes.var(0) / shape
     tails = [[(1 - level) / 2], [(1 + level) / 2]]
-    bounds = scipy.stats.gamma.ppf(tails, shape / widening, scale=widening) * (1 if len(counts) > 1 else np.nan)
+    bounds = special.gammaincinv(shape / widening, tails) * widening * (1 if len(counts) > 1 else np.nan)
     values = shape, np.minimum(bounds[0], shape), np.maximum(bounds[1], shape)
     return {name + end: value / (1 + weight) / length for end, value in zip(("", "_low", "_high"), values, strict=True)}
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyro_gsurv.kernels.codes import ANY
-from pyro_gsurv.kernels.compiling import helper, kernel
+from pyro_gsurv.kernels.compiling import helper
 from pyro_gsurv.kernels.covariates import Covariates
 from pyro_gsurv.kernels.current.codes import EITHER, FIRST, IN, OTHERS, OUT, SOURCE, TARGET, A, Reads
 from pyro_gsurv.kernels.references import by_reference
@@ -267,7 +267,7 @@ def take_timestamp(plan: Plan, tally: Tally, log: np.ndarray, stop: int) -> None
     _schedule(plan, tally, log)
 
 
-@kernel
+@helper
 def advance(plan: Plan, tally: Tally, log: np.ndarray, stop: int, time: float) -> None:
     """Take in the events up to the position `stop`, and whatever else happens before the timestamp `time`."""
     while True:
