@@ -2,7 +2,7 @@
 
 python marks.py [types planted shuffled durations epidemic nights presence chain]
 
-`presence` takes the names of other models too.
+`presence` takes the names of models too, and `epidemic` those of logs.
 """
 
 import itertools
@@ -185,7 +185,8 @@ def _epidemic(network):
 
 
 def epidemic():
-    return pd.DataFrame({name: _epidemic(LASTING[name]()) for name in ("conference", "workplace", "village")})
+    names = [name for name in LASTING if name in sys.argv] or ("conference", "workplace", "village")
+    return pd.DataFrame({name: _epidemic(LASTING[name]()) for name in names})
 
 
 def nights():
