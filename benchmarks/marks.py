@@ -2,7 +2,7 @@
 
 python marks.py [types planted shuffled durations epidemic nights presence chain]
 
-`presence` takes the names of models too, and `epidemic` those of logs.
+`presence` takes the names of models and numbers of nodes too, and `epidemic` the names of logs.
 """
 
 import itertools
@@ -241,8 +241,17 @@ def _busiest(nodes):
     return frame, {"none": None, "one joins late": late, "all come and go": stays(frame)}
 
 
+def _compile(model):
+    """Or the first call that is timed, which is one without presence, would do that."""
+    frame, tables = _busiest(10)
+    for table in tables.values():
+        network = gs.TemporalNetwork.from_frame(frame, presence=table)
+        _calls(network, model, frame.head(), method="map")
+
+
 def chain():
     """Processor seconds of MarkovPWC's fit of 150 nodes, by seed. Its chain runs until it has mixed, so they vary."""
+    _compile(MODELS["MarkovPWC"])
     (frame, tables), times = _busiest(150), {}
     for seed, (kind, table) in itertools.product(range(4), tables.items()):
         began = time.process_time()
@@ -255,10 +264,11 @@ def chain():
 def presence():
     """Seconds without presence, and how many times as long with it, on CollegeMsg's 150 busiest nodes and on all."""
     rows = {}
-    for nodes in (150, 1899):
+    for nodes in [int(size) for size in sys.argv if size.isdecimal()] or (150, 1899):
         frame, tables = _busiest(nodes)
         for name in [name for name in MODELS if name in sys.argv] or ("MultiClock", "MarkovPWC"):
             times = {}
+            _compile(TIMED[name])
             for kind, table in tables.items():
                 network = gs.TemporalNetwork.from_frame(frame, presence=table)
                 times[kind] = _calls(network, TIMED[name], frame.sample(2000, random_state=0))
@@ -268,8 +278,8 @@ def presence():
     return pd.DataFrame(rows).T
 
 
-def _calls(network, model, queries):
-    took, fit = seconds(lambda: fitted(network, model))
+def _calls(network, model, queries, **options):
+    took, fit = seconds(lambda: fitted(network, model, **options))
     middle = network.to_frame()["time"].median()
     is_slow = isinstance(model, gs.REM | gs.DyNAM | gs.NextContact)  # to simulate, so these continue the log for a day
     day = {"history": network.between(end=middle), "end": middle + pd.Timedelta("1D"), "max_events": 3000}
