@@ -64,6 +64,8 @@ def test_a_helper_serves_kernels_and_python(tmp_path, monkeypatch):
     pair = Pair(2.0, np.array([3.0, 5.0]))
     assert numba.njit(lambda pair: product(pair) + pair.second[0])(pair) == 13.0
     assert product(pair) == 10.0
+    whole = Pair(2.0, np.array([3, 5]))
+    assert product(whole) == 10.0 and numba.typeof(whole).mangling_args != numba.typeof(pair).mangling_args
 
 
 def test_a_change_to_any_kernel_source_retires_the_cache(new_kernel, tmp_path, monkeypatch):

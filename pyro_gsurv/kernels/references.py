@@ -6,6 +6,7 @@ words, which every call would copy and every function would have to compile.
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any, TypeVar
 
 from numba import types
@@ -27,7 +28,8 @@ class _Reference(types.Type):
 
     @property
     def mangling_args(self) -> tuple[str, tuple[Any, ...]]:
-        return self.record.instance_class.__name__, ()
+        """For symbols' names. Two cached forms of a kernel must not share one, and the full type takes kilobytes."""
+        return f"{self.record.instance_class.__name__}_{hashlib.sha256(self.name.encode()).hexdigest()[:16]}", ()
 
 
 def by_reference(record: T) -> T:
