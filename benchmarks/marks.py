@@ -12,6 +12,7 @@ import time
 import warnings
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 from logs import LOGS
@@ -211,12 +212,13 @@ def nights():
     return pd.DataFrame(rows).T
 
 
-def seconds(call, repeats=3):
-    """The least of a few times, unless one is long."""
+def seconds(call):
+    """The least of the times that fit in 3 s. With several workers, joblib would round short ones up to 10 ms."""
     times = []
-    while len(times) < repeats and sum(times) < 5:
+    while sum(times) < 3:
         began = time.perf_counter()
-        result = call()
+        with joblib.parallel_config(n_jobs=1):
+            result = call()
         times.append(time.perf_counter() - began)
     return min(times), result
 
@@ -245,8 +247,8 @@ def _compile(model):
     """Or the first call that is timed, which is one without presence, would do that."""
     frame, tables = _busiest(10)
     for table in tables.values():
-        network = gs.TemporalNetwork.from_frame(frame, presence=table)
-        _calls(network, model, frame.head(), method="map")
+        fit = fitted(gs.TemporalNetwork.from_frame(frame, presence=table), model, method="map")
+        fit.score(fit.simulate(seed=0)[0].to_frame())
 
 
 def chain():
@@ -278,8 +280,8 @@ def presence():
     return pd.DataFrame(rows).T
 
 
-def _calls(network, model, queries, **options):
-    took, fit = seconds(lambda: fitted(network, model, **options))
+def _calls(network, model, queries):
+    took, fit = seconds(lambda: fitted(network, model))
     middle = network.to_frame()["time"].median()
     is_slow = isinstance(model, gs.REM | gs.DyNAM | gs.NextContact)  # to simulate, so these continue the log for a day
     day = {"history": network.between(end=middle), "end": middle + pd.Timedelta("1D"), "max_events": 3000}

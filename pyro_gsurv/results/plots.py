@@ -136,7 +136,9 @@ def ratios(table: pd.DataFrame, level: float, what: str = "Hazard ratio") -> Fig
 
 
 def _wrapped(label: str) -> str:
-    return style.literal(textwrap.fill(label, LABEL_WIDTH, max_lines=2, placeholder=" …", break_on_hyphens=False))
+    """A long interaction breaks at its colon."""
+    spaced = label.replace("):", "): ") if len(label) > LABEL_WIDTH else label
+    return style.literal(textwrap.fill(spaced, LABEL_WIDTH, max_lines=2, placeholder=" …", break_on_hyphens=False))
 
 
 def _ratio_ticks(low: float, high: float) -> list[float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -20,6 +21,7 @@ BATCH = 100_000  # the least that is drawn at a time, to spread the cost of a pa
 
 Rates = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Span = tuple[float, float]
+_Batch = tuple[np.ndarray, np.ndarray, np.ndarray, float]  # sources, targets, their times, and the batch's end
 
 
 def _pick(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -112,17 +114,28 @@ def arrivals(
         source = _Thinned(rates, bound, context)
     if source is None or not source.total * (last - level) < math.prod(map(len, context.candidates)):
         source = _Tabled(rates, context)
-    return _batches(source, exposure, span, types, rng)
+    batches = _batches(source, exposure, span, rng)
+    if context.availability.has_absences:
+        batches = map(partial(_while_present, context), batches)
+    return (Arrivals(make_events(u, v, time, types), until) for u, v, time, until in batches)
+
+
+def _while_present(context: Context, batch: _Batch) -> _Batch:
+    """Leave out what is clearly before a node's first entry or after its last exit, which is cheaper here."""
+    u, v, time, until = batch
+    margin = 2 * context.timeline.tick  # an event is stamped with the end of its tick
+    entry, leaving = context.schema.presence[:, 0] - margin, context.schema.presence[:, 1] + margin
+    kept = np.flatnonzero((entry[u] <= time) & (entry[v] <= time) & (time <= leaving[u]) & (time <= leaving[v]))
+    return u[kept], v[kept], time[kept], until
 
 
 def firings(rates: np.ndarray, exposure: Exposure, span: Span, rng: np.random.Generator) -> Iterator[Arrivals]:
     """Batches over the span, in which each node fires at its own rate."""
-    return _batches(_Nodes(rates), exposure, span, 0, rng)
+    batches = _batches(_Nodes(rates), exposure, span, rng)
+    return (Arrivals(make_events(u, v, time, 0), until) for u, v, time, until in batches)
 
 
-def _batches(
-    source: _Source, exposure: Exposure, span: Span, types: int, rng: np.random.Generator
-) -> Iterator[Arrivals]:
+def _batches(source: _Source, exposure: Exposure, span: Span, rng: np.random.Generator) -> Iterator[_Batch]:
     level, last = exposure.at(span).tolist()
     if not math.isfinite(source.total * (last - level)):
         raise ValueError("The base rate is not finite. Check its parameters and its activation.")
@@ -133,4 +146,4 @@ def _batches(
         levels = level + step * np.append(np.sort(rng.random(len(u))), 1.0)
         times = exposure.time_at(as_tensor(levels)).clamp(*span).numpy()
         level = last if step == last - level else level + step
-        yield Arrivals(make_events(u[order], v[order], times[:-1], types), times[-1])
+        yield u[order], v[order], times[:-1], times[-1]
