@@ -65,7 +65,9 @@ def _calls(version, log, model, patience):
 
 def show(title, rounds, cases, measure):
     """The median of ``measure(case)`` for the two `cases`, and the second's over the first's."""
-    runs = pd.concat({(name, i): pd.Series(measure(case)) for i in range(rounds) for name, case in cases.items()})
+    runs = pd.concat(
+        {(name, i): pd.Series(measure(case), dtype=float) for i in range(rounds) for name, case in cases.items()}
+    )
     table = runs.groupby(level=[2, 0], sort=False).median().unstack(sort=False).reindex(columns=list(cases))
     table["ratio"] = table.iloc[:, 1] / table.iloc[:, 0]
     print(f"\n{title}\n{table.dropna(how='all').round(2).to_string()}", flush=True)

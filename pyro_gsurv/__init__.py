@@ -14,7 +14,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         collects = gc.isenabled()
-        gc.disable()  # importing leaves next to no garbage, and looking for it takes a tenth of the time
+        gc.disable()  # importing makes many objects to search, and next to no garbage
         try:
             globals()[name] = getattr(import_module("pyro_gsurv.api"), name)
         finally:

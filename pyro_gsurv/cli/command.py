@@ -160,7 +160,7 @@ def check(console: Console, **options: Any) -> None:
 
 @cache
 def _jobs() -> Any:
-    """The library's objects last as long as the process. Collecting among them would take a tenth of a first run."""
+    """The library's objects last as long as the process. Searching them for garbage would slow compilation."""
     gs.fit  # noqa: B018  (which imports the library)
     from pyro_gsurv.cli import jobs
 

@@ -84,8 +84,8 @@ def refine(
     The step, and each coordinate's mass, adapt throughout but ever more slowly: an embedding dimension that wakes up
     late makes its coordinates stiff, and a chain that was tuned before that would stand still.
 
-    On 200 simulated networks its 90% intervals cover 89 to 90%, and every chain moves. With Pyro's HMC in its place
-    they cover 85 to 87%, and 19 chains diverge or stand still (`benchmarks/inference.py chains`).
+    On simulated networks its 90% intervals cover about 90%, and every chain moves. With Pyro's HMC in its place they
+    cover 85 to 87%, and 19 chains of 200 diverge or stand still (`benchmarks/inference.py chains`).
     """
     metric, free = guide.metric, guide.metric.scale > 0
     x = guide.x + metric.push(rng.standard_normal(len(free)) * free)
