@@ -10,6 +10,7 @@ import numpy as np
 
 from pyro_gsurv.checks.events import Events, stable_order
 from pyro_gsurv.data.grid import TOLERANCE
+from pyro_gsurv.data.log import run_starts
 
 REACH = 10  # median gaps between a node's events: most of a conversation, and little of the silence after it
 
@@ -47,11 +48,11 @@ def _neighbours(source: np.ndarray, target: np.ndarray, time: np.ndarray) -> tup
     It is -1 if there is none, or if several are as near: their order would come from the nodes' labels.
     """
     n, ends = len(time), np.column_stack([source, target])
-    moment = np.cumsum(np.diff(time, prepend=time[0]) > 0)
+    moment = run_starts(time).cumsum() - 1
     order = stable_order(ends.ravel())
     node, event = ends.ravel()[order], order // 2
     # A run holds a node's events at one time. An empty one stands at each end.
-    is_first = np.diff(node * n + moment[event], prepend=-1) != 0
+    is_first = run_starts(node, moment[event])
     starts = np.r_[0, np.flatnonzero(is_first), 2 * n]
     sizes, owner = np.r_[np.diff(starts), 0], np.r_[-1, node[is_first], -1]
     own = np.empty(2 * n, np.int64)

@@ -45,7 +45,7 @@ def warmup_for(guide: Optimum) -> int:
 
 
 def _trade(posterior: LogPosterior, x: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-    """Move log scales against the values that they multiply, so that the products stay (Yu and Meng 2011).
+    """Move log scales against the values that they multiply, so that the products stay: an interweaving step.
 
     Where the events pin those products, HMC can hardly move a scale. The steps keep the Gaussian priors' density, and
     the second result is the change in its log.

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MAX_BARS = 400  # about two pixels each
 BAR_SECONDS = (1, 10, 60, 600, 3600, 86_400, 7 * 86_400, 28 * 86_400, 364 * 86_400)
 MAX_NODES, LINES_PER_NODE, NAMES = 80, 3, 12  # more make a tangle
-LAYOUT_STEPS = 200
+LAYOUT_STEPS = 200  # the picture need only be legible, so there is no test of convergence
 
 
 def _counts(network: TemporalNetwork) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

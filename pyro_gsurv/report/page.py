@@ -17,13 +17,7 @@ from pyro_gsurv.results.plots import mostly_noise
 
 EFFECTS = 10
 MARK_EFFECTS = 40  # about a screen. The most types that a log may have give thousands.
-_UNLISTED = (
-    "burstiness",
-    "hazards",
-    "hazard_ratios",
-    "embeddings",
-    "parameters",
-)  # too long to list
+_UNLISTED = ("burstiness", "hazards", "hazard_ratios", "embeddings", "parameters")  # too long
 
 
 def render(

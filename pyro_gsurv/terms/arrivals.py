@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -21,7 +20,6 @@ BATCH = 100_000  # the least that is drawn at a time, to spread the cost of a pa
 
 Rates = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Span = tuple[float, float]
-_Batch = tuple[np.ndarray, np.ndarray, np.ndarray, float]  # sources, targets, their times, and the batch's end
 
 
 def _pick(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -114,28 +112,30 @@ def arrivals(
         source = _Thinned(rates, bound, context)
     if source is None or not source.total * (last - level) < math.prod(map(len, context.candidates)):
         source = _Tabled(rates, context)
-    batches = _batches(source, exposure, span, rng)
-    if context.availability.has_absences:
-        batches = map(partial(_while_present, context), batches)
-    return (Arrivals(make_events(u, v, time, types), until) for u, v, time, until in batches)
+    return _batches(source, exposure, span, types, rng, context if context.availability.has_absences else None)
 
 
-def _while_present(context: Context, batch: _Batch) -> _Batch:
-    """Leave out what is clearly before a node's first entry or after its last exit, which is cheaper here."""
-    u, v, time, until = batch
+def _may_be_present(context: Context, nodes: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """False only clearly before a node's first entry, or after its last exit."""
     margin = 2 * context.timeline.tick  # an event is stamped with the end of its tick
-    entry, leaving = context.schema.presence[:, 0] - margin, context.schema.presence[:, 1] + margin
-    kept = np.flatnonzero((entry[u] <= time) & (entry[v] <= time) & (time <= leaving[u]) & (time <= leaving[v]))
-    return u[kept], v[kept], time[kept], until
+    entry, leaving = context.availability.presence.T
+    return ((entry - margin)[nodes] <= time) & (time <= (leaving + margin)[nodes])
 
 
 def firings(rates: np.ndarray, exposure: Exposure, span: Span, rng: np.random.Generator) -> Iterator[Arrivals]:
     """Batches over the span, in which each node fires at its own rate."""
-    batches = _batches(_Nodes(rates), exposure, span, rng)
-    return (Arrivals(make_events(u, v, time, 0), until) for u, v, time, until in batches)
+    return _batches(_Nodes(rates), exposure, span, 0, rng)
 
 
-def _batches(source: _Source, exposure: Exposure, span: Span, rng: np.random.Generator) -> Iterator[_Batch]:
+def _batches(
+    source: _Source,
+    exposure: Exposure,
+    span: Span,
+    types: int,
+    rng: np.random.Generator,
+    context: Context | None = None,
+) -> Iterator[Arrivals]:
+    """With a `context`, most events of absent nodes are left out, which is cheaper here than in the simulation."""
     level, last = exposure.at(span).tolist()
     if not math.isfinite(source.total * (last - level)):
         raise ValueError("The base rate is not finite. Check its parameters and its activation.")
@@ -146,4 +146,8 @@ def _batches(source: _Source, exposure: Exposure, span: Span, rng: np.random.Gen
         levels = level + step * np.append(np.sort(rng.random(len(u))), 1.0)
         times = exposure.time_at(as_tensor(levels)).clamp(*span).numpy()
         level = last if step == last - level else level + step
-        yield u[order], v[order], times[:-1], times[-1]
+        u, v, time = u[order], v[order], times[:-1]
+        if context is not None:
+            kept = np.flatnonzero(_may_be_present(context, u, time) & _may_be_present(context, v, time))
+            u, v, time = u[kept], v[kept], time[kept]
+        yield Arrivals(make_events(u, v, time, types), times[-1])
